@@ -1,0 +1,1 @@
+"""The fastest model within the accuracy loss you accept."""

@@ -1,0 +1,1 @@
+"""The frameworks and runtimes, each behind the roles in `core.roles`."""

@@ -1,0 +1,13 @@
+"""The errors that a user is meant to read."""
+
+
+class FeatherweightError(Exception):
+    """A failure whose message says what happened and what to do; shown without a traceback."""
+
+
+class InputError(FeatherweightError, ValueError):
+    """A model, data set or option that cannot be used. The message gives what was expected and what was found."""
+
+
+class RuntimeFailure(FeatherweightError):
+    """A runtime could not load or run a model."""

@@ -1,0 +1,63 @@
+"""The roles that a back end can fill."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from featherweight.engine.core.signature import Arrays, Signature
+
+if TYPE_CHECKING:
+    from featherweight.engine.core.graph import Graph
+    from featherweight.engine.core.plan import Plan, Rewrite
+    from featherweight.engine.core.store import TensorStore
+
+
+class Format(Protocol):
+    """A model that can be described, observed, rewritten and written. It never changes once made."""
+
+    @property
+    def signature(self) -> Signature: ...
+
+    @property
+    def graph(self) -> Graph: ...
+
+    def optional_rewrites(self) -> Sequence[Rewrite]:
+        """Exact rewrites that may save time, in the order to try them."""
+
+    def rewritten(self, rewrites: Sequence[Rewrite], store: TensorStore) -> Format:
+        """The model after the rewrites: this very object if none of them found anything to change."""
+
+    def stream(self, tensors: Sequence[str], batches: Iterable[Arrays]) -> Iterator[Arrays]:
+        """The named tensors' values for each batch."""
+
+    def write(self, plan: Plan, store: TensorStore, path: Path, *, standalone: bool = True) -> None:
+        """Writes the model quantized as planned. Unless `standalone`, the file may borrow this object's weights."""
+
+
+class Session(Protocol):
+    def run(self, inputs: Arrays) -> Arrays:
+        """Every output by name, in the model's order. Safe to call from several threads."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One node of the graph that a runtime really executes."""
+
+    op: str
+    names: tuple[str, ...]
+    """Its own name and its tensors' names, which tie it to a layer."""
+    integer: bool
+    reads_weight: bool
+    milliseconds: float
+
+
+class Runtime(Protocol):
+    """Failures to load or run raise `RuntimeFailure`."""
+
+    def open(self, path: Path, threads: int = 1) -> Session: ...
+
+    def kernels(self, path: Path, batches: Sequence[Arrays], threads: int = 1) -> list[Kernel]:
+        """The optimized graph's nodes, each with its typical time on the batches."""

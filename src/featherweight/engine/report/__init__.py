@@ -1,0 +1,1 @@
+"""What the user sees: progress, the closing table, JSON and the HTML page."""

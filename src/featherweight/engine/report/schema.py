@@ -1,0 +1,88 @@
+"""The report as data. `report.json` is this, field for field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from featherweight.engine.tuning.trial import Trial
+from featherweight.engine.tuning.verdict import ClassChange, RowChange
+
+REPORT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Environment:
+    cpu: str
+    cores: int
+    host: str
+    """The kind of CPU that was measured: "x86-avx2", "x86-vnni" or "arm"."""
+    target: str
+    """The kind of CPU that the model was written for."""
+    threads: int
+    batch: int
+    system: str
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class BudgetSummary:
+    metric: str
+    higher_is_better: bool
+    limit: float
+    description: str
+    rows: int
+    goal: str
+    min_speedup: float | None = None
+    max_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    score: float
+    latency_ms: float
+    p95_ms: float
+    bytes: int
+    integer_kernels: int
+    float_kernels: int
+    """Float kernels that read a weight."""
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    name: str
+    op: str
+    precision: str
+    """One of "static", "dynamic", "weight_only" and "float"."""
+    parameters: int
+    time_share: float
+    """Its part of the float model's time, from 0 to 1."""
+    sqnr_db: float | None
+    """Of its own output on calibration samples, with exact inputs. None in float."""
+    reason: str | None
+    """Why it is in float."""
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    environment: Environment
+    budget: BudgetSummary
+    original: Measurement
+    result: Measurement
+    speedup: float
+    compressed: bool
+    """False if the result is the original; the notes then say why."""
+    methods: list[str]
+    """The rewrites and methods in the result, in words."""
+    layers: list[LayerSummary]
+    trials: list[Trial]
+    chosen_trial: int | None
+    seconds: float
+    classes: list[ClassChange] = field(default_factory=list)
+    changed_rows: list[RowChange] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What the user should know: too little data, an interrupted search, why nothing was faster."""
+    missed: list[str] = field(default_factory=list)
+    """Each of `min_speedup` and `max_bytes` that the result misses, as a sentence."""
+    version: int = REPORT_VERSION
