@@ -1,0 +1,55 @@
+"""Opens whatever a user calls data."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.signature import Signature
+from featherweight.engine.data.dataset import Dataset, Rows
+from featherweight.engine.data.preprocessor import Preprocessor
+from featherweight.engine.data.readers.npz import open_npy, open_npz
+from featherweight.engine.data.readers.request import Request
+
+__all__ = ["open_dataset"]
+
+_BY_SUFFIX: dict[str, Callable[[Path, Request], Rows]] = {
+    ".npz": open_npz,
+    ".npy": open_npy,
+}
+
+
+def open_dataset(
+    source: object,
+    signature: Signature,
+    *,
+    scratch: Path,
+    preprocessor: Preprocessor | None = None,
+    input_columns: Sequence[str] | None = None,
+    label_column: str | None = None,
+    limit: int | None = None,
+) -> Dataset:
+    """The rows of a file, a folder or a Python object, checked against the model's inputs.
+
+    `scratch` gets whatever must be unpacked, and has to outlive the result. `limit` stops reading an iterable, which
+    may be endless; files and arrays are read on demand, so all their rows are kept.
+    """
+    request = Request(signature, scratch, preprocessor, input_columns, label_column, limit)
+    assert isinstance(source, str | os.PathLike)
+    rows = _open_path(Path(source), request)
+    rows.read([0])  # whatever is wrong with every row shows now, not in the middle of a run
+    return Dataset(rows)
+
+
+def _open_path(path: Path, request: Request) -> Rows:
+    if not path.exists():
+        raise InputError(f"There is no data at {path}. Check the path.")
+    reader = _BY_SUFFIX.get(path.suffix.lower())
+    if reader is None:
+        raise InputError(f"Cannot read {path}: data is a folder of images, or a file in {', '.join(_BY_SUFFIX)}.")
+    try:
+        return reader(path, request)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
