@@ -1,0 +1,77 @@
+"""The closing table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import astuple
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from featherweight.engine.report import formatting as fmt
+from featherweight.engine.report import summary
+from featherweight.engine.report.schema import Report
+from featherweight.engine.report.text import literal
+
+
+def print_summary(report: Report, console: Console, folder: Path | None) -> None:
+    """Prints the verdict, the figures before and after, and where the files are (if `folder` has them)."""
+    verdict = summary.headline(report) + (", but a target was missed" if report.missed and report.compressed else "")
+    colour = "red" if report.missed else "green" if report.compressed else "yellow"
+    console.print()
+    console.print(literal(console, report.model, "bold"), soft_wrap=True)
+    console.print(literal(console, verdict, f"bold {colour}"))
+    console.print()
+    console.print(_figures(report, console))
+    console.print()
+    console.print(_details(report, console))
+    if folder is not None:
+        console.print()
+        copy = "" if report.compressed else " (a copy of the original)"
+        # Soft wrapping keeps a long path in one piece, to be clicked or copied.
+        console.print(literal(console, f"Model:  {folder / 'model.onnx'}{copy}"), soft_wrap=True)
+        console.print(literal(console, f"Report: {folder / 'report.html'}"), soft_wrap=True)
+
+
+def _figures(report: Report, console: Console) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim")
+    table.add_column(overflow="fold")
+    for title in ("Before", "After", "Change"):
+        table.add_column(title, justify="right", overflow="fold")
+
+    def add(*cells: str, style: str = "") -> None:
+        table.add_row(*(literal(console, cell) for cell in cells), style=style)
+
+    rows = summary.compare(report)
+    add(*astuple(rows.score))
+    if report.result.interval is not None:
+        add("  95% interval", "", fmt.interval(report.budget.metric, report.result.interval), style="dim")
+    add("  limit", "", summary.limit(report.budget), style="dim")
+    for row in (rows.latency, rows.p95, rows.size, rows.integer_kernels, rows.float_kernels):
+        add(*astuple(row))
+    return table
+
+
+def _details(report: Report, console: Console) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, text, colour in _facts(report):
+        grid.add_row(literal(console, label, f"bold {colour}"), literal(console, text, colour))
+    return grid
+
+
+def _facts(report: Report) -> Iterator[tuple[str, str, str]]:
+    yield "Budget", summary.budget_line(report.budget), ""
+    yield "Timed at", summary.deployment(report), ""
+    if counts := summary.layer_counts(report):
+        yield "Layers", ", ".join(f"{count:,} {summary.precision_name(name)}" for name, count in counts.items()), ""
+    for index, method in enumerate(report.methods):
+        yield "" if index else "Methods", method, ""
+    yield "Search", f"{fmt.counted(len(report.trials), 'trial')} in {fmt.duration(report.seconds)}", ""
+    for note in report.notes:
+        yield "Note", note, "yellow"
+    for target in report.missed:
+        yield "Missed", target, "red"
