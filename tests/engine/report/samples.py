@@ -22,7 +22,7 @@ def trial(number, description, outcome, score=None, latency=None, spread=0.004, 
         interval=None if score is None else (score - spread, score + spread),
         rows=None if score is None else 872,
         latency_ms=latency,
-        speedup=None if latency is None else 41.2 / latency,
+        speedup=41.2 / latency if latency else None,
         **fields,
     )
 
