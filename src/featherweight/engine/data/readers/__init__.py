@@ -10,14 +10,23 @@ from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Signature
 from featherweight.engine.data.dataset import Dataset, Rows
 from featherweight.engine.data.preprocessor import Preprocessor
+from featherweight.engine.data.readers.images import ImageRows
 from featherweight.engine.data.readers.npz import open_npy, open_npz
+from featherweight.engine.data.readers.objects import open_object
 from featherweight.engine.data.readers.request import Request
+from featherweight.engine.data.readers.tables import open_delimited, open_jsonl
+from featherweight.engine.data.readers.text import open_text
 
 __all__ = ["open_dataset"]
 
 _BY_SUFFIX: dict[str, Callable[[Path, Request], Rows]] = {
     ".npz": open_npz,
     ".npy": open_npy,
+    ".csv": open_delimited,
+    ".tsv": open_delimited,
+    ".jsonl": open_jsonl,
+    ".ndjson": open_jsonl,
+    ".txt": open_text,
 }
 
 
@@ -37,8 +46,12 @@ def open_dataset(
     may be endless; files and arrays are read on demand, so all their rows are kept.
     """
     request = Request(signature, scratch, preprocessor, input_columns, label_column, limit)
-    assert isinstance(source, str | os.PathLike)
-    rows = _open_path(Path(source), request)
+    if isinstance(source, str | os.PathLike):
+        rows, advice = _open_path(Path(source), request), f"{source} has no rows."
+    else:
+        rows, advice = open_object(source, request), "The data has no rows. A generator can be read only once."
+    if not len(rows):
+        raise InputError(advice)
     rows.read([0])  # whatever is wrong with every row shows now, not in the middle of a run
     return Dataset(rows)
 
@@ -46,7 +59,7 @@ def open_dataset(
 def _open_path(path: Path, request: Request) -> Rows:
     if not path.exists():
         raise InputError(f"There is no data at {path}. Check the path.")
-    reader = _BY_SUFFIX.get(path.suffix.lower())
+    reader = ImageRows if path.is_dir() else _BY_SUFFIX.get(path.suffix.lower())
     if reader is None:
         raise InputError(f"Cannot read {path}: data is a folder of images, or a file in {', '.join(_BY_SUFFIX)}.")
     try:

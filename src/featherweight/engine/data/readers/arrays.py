@@ -21,7 +21,8 @@ class ArrayRows:
 
     def __init__(self, names: Collection[str], load: Callable[[str], Column], request: Request, source: str) -> None:
         self._specs, self._source = request.signature.inputs, source
-        inputs, label = request.choose_arrays(names, source)
+        label = request.choose_label(names, source)
+        inputs = request.choose_inputs([name for name in names if name != label], source)
         self._columns = {name: load(found) for name, found in inputs.items()}
         counts = {}
         for spec in self._specs:
@@ -39,7 +40,7 @@ class ArrayRows:
             found = ", ".join(f"'{name}' has {count}" for name, count in counts.items())
             raise InputError(f"The arrays of {source} must have the same number of rows, but {found}.")
         self._length = max(counts.values(), default=1)
-        self.labels = None
+        self.labels: np.ndarray | None = None
         if labels is not None:
             values = _take(labels, range(self._length))
             self.labels = as_labels(values, request.signature, request.preprocessor, source)

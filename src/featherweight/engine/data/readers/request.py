@@ -9,7 +9,7 @@ from pathlib import Path
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Signature
 from featherweight.engine.data.fitting import LABEL_NAMES, listing, match_names
-from featherweight.engine.data.preprocessor import Preprocessor
+from featherweight.engine.data.preprocessor import ImageEncoder, Preprocessor, TextEncoder
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,26 @@ class Request:
     label_column: str | None = None
     limit: int | None = None
 
+    @property
+    def takes_text(self) -> bool:
+        return self.preprocessor is not None and self.preprocessor.encode_text is not None
+
+    def text_encoder(self, source: str) -> TextEncoder:
+        if self.preprocessor is None or self.preprocessor.encode_text is None:
+            raise self._no_encoder(source, "text", "tokenizer")
+        return self.preprocessor.encode_text
+
+    def image_encoder(self, source: str) -> ImageEncoder:
+        if self.preprocessor is None or self.preprocessor.encode_images is None:
+            raise self._no_encoder(source, "images", "image processor")
+        return self.preprocessor.encode_images
+
+    def _no_encoder(self, source: str, content: str, tool: str) -> InputError:
+        return InputError(
+            f"Found {content} in {source}, but the model takes {listing(self.signature.inputs)} and has no {tool}. "
+            "Pass an .npz file of preprocessed arrays as the data, or the Hugging Face folder or id as the model."
+        )
+
     def choose_label(self, names: Collection[str], source: str) -> str | None:
         """Which of the named arrays holds the labels."""
         if self.label_column is None:
@@ -30,11 +50,10 @@ class Request:
             raise InputError(f"--label-column names {self.label_column!r}, but {source} has {listing(names)}.")
         return self.label_column
 
-    def choose_arrays(self, names: Collection[str], source: str) -> tuple[dict[str, str], str | None]:
-        """The name of the array for each model input, and that of the labels."""
-        label = self.choose_label(names, source)
+    def choose_inputs(self, names: Collection[str], source: str) -> dict[str, str]:
+        """For each model input, which of the named arrays feeds it."""
         if not self.input_columns:
-            return match_names([name for name in names if name != label], self.signature, source), label
+            return match_names(names, self.signature, source)
         wanted = [spec.name for spec in self.signature.inputs]
         if len(self.input_columns) != len(wanted) or any(name not in names for name in self.input_columns):
             raise InputError(
@@ -42,4 +61,4 @@ class Request:
                 f"but it names {listing(self.input_columns)}, and {source} has {listing(names)}."
             )
         chosen = wanted if set(self.input_columns) == set(wanted) else self.input_columns
-        return dict(zip(wanted, chosen, strict=True)), label
+        return dict(zip(wanted, chosen, strict=True))

@@ -1,0 +1,48 @@
+"""Data passed from Python: arrays, data frames, data sets and loaders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.data.dataset import Rows
+from featherweight.engine.data.readers.arrays import ArrayRows
+from featherweight.engine.data.readers.items import is_tensor, to_numpy
+from featherweight.engine.data.readers.iterables import open_iterable
+from featherweight.engine.data.readers.request import Request
+from featherweight.engine.data.readers.table import Table
+from featherweight.engine.data.readers.tables import open_table
+
+_SOURCE = "the data"
+
+
+def open_object(data: Any, request: Request) -> Rows:
+    if hasattr(data, "columns") and hasattr(data, "to_dict"):  # iterating a data frame would give its column names
+        return open_table(Table.from_records(_SOURCE, data.to_dict("records"), range(1, len(data) + 1)), request)
+    if is_tensor(data):
+        data = to_numpy(data, _SOURCE)
+        data = data.tolist() if data.dtype.kind == "U" and request.takes_text else {"array": data}
+    elif _is_inputs_and_labels(data, request):
+        data = {"array": data[0], "label": data[1]}
+
+    if isinstance(data, Mapping):
+        if all(spec.name in data for spec in request.signature.inputs) or all(map(is_tensor, data.values())):
+            arrays = {str(name): value for name, value in data.items()}
+            return ArrayRows(arrays, lambda name: to_numpy(arrays[name], f"'{name}'"), request, _SOURCE)
+        data = [data]  # columns of text or images are one batch
+    if isinstance(data, Iterable):
+        return open_iterable(data, request, _SOURCE)
+    if hasattr(data, "__getitem__") and hasattr(data, "__len__"):
+        return open_iterable((data[index] for index in range(len(data))), request, _SOURCE)
+    raise InputError(
+        f"Data must be a path, an array, a dict of arrays or an iterable of samples, but is {type(data).__name__}."
+    )
+
+
+def _is_inputs_and_labels(data: object, request: Request) -> bool:
+    """Whether it is scikit-learn's `(X, y)`, and not two batches."""
+    if not (isinstance(data, tuple) and len(data) == 2 and len(request.signature.inputs) == 1):
+        return False
+    inputs, labels = (tuple(getattr(part, "shape", ())) for part in data)
+    return len(inputs) > 1 and labels == inputs[:1]

@@ -1,0 +1,122 @@
+"""Named columns of cells, and the search for the ones that matter."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.data.fitting import LABEL_NAMES, listing
+from featherweight.engine.data.labels import class_count
+from featherweight.engine.data.readers.request import Request
+
+_OTHER_LABEL_NAMES = ("target", "class", "y", "goldlabel", "sentiment", "category")
+_ROW_NUMBERS = ("", "id", "idx", "index", "row", "unnamed:0")
+_TEXT_NAMES = ("text", "sentence", "review", "content", "document")
+_PAIR_NAMES = (
+    ("sentence1", "sentence2"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+    ("text", "textpair"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("query", "passage"),
+    ("premise", "hypothesis"),
+)
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?", cell) is not None
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    columns: dict[str, list[str]]
+    lines: Sequence[int]
+    """Where each row starts in the file."""
+
+    @classmethod
+    def from_records(cls, source: str, records: Sequence[Mapping[str, object]], lines: Sequence[int]) -> Table:
+        names = dict.fromkeys(name for record in records for name in record)
+        return cls(source, {str(name): [_cell(record.get(name)) for record in records] for name in names}, lines)
+
+    def find(self, name: str, option: str) -> str:
+        """The column that the user means, whatever its letter case."""
+        found = [name] if name in self.columns else [other for other in self.columns if plain(other) == plain(name)]
+        if len(found) != 1:
+            raise InputError(f"{option} names {name!r}, but the columns of {self.source} are {listing(self.columns)}.")
+        return found[0]
+
+    def filled(self, name: str) -> list[str]:
+        cells = self.columns[name]
+        if "" in cells:
+            line = self.lines[cells.index("")]
+            raise InputError(f"Line {line} of {self.source} has no value for {name!r}. Fill it in or remove the row.")
+        return cells
+
+    def others(self, used: Collection[str | None]) -> list[str]:
+        """The columns not yet accounted for, without row numbers."""
+        return [name for name in self.columns if name not in used and plain(name) not in _ROW_NUMBERS]
+
+    def is_numeric(self, name: str) -> bool:
+        return _mostly(is_number(cell) for cell in self.columns[name] if cell)
+
+
+def _cell(value: object) -> str:
+    if value is None or value != value:  # NaN is pandas' empty cell
+        return ""
+    return str(int(value) if isinstance(value, bool) else value).strip()
+
+
+def _mostly(answers: Iterable[bool]) -> bool:
+    given = list(answers)
+    return 2 * sum(given) > len(given)
+
+
+def named_label(table: Table, inputs: Collection[str], request: Request) -> str | None:
+    """The column that the user, or its own name, marks as the labels."""
+    if request.label_column is not None:
+        return table.find(request.label_column, "--label-column")
+    for names in (LABEL_NAMES, _OTHER_LABEL_NAMES):
+        if found := [name for name in table.others(inputs) if plain(name) in names]:
+            return _only_label(table, found)
+    return None
+
+
+def evident_label(table: Table, inputs: Collection[str], request: Request) -> str | None:
+    """The column that holds nothing but the model's classes."""
+    names = request.preprocessor.class_names if request.preprocessor else None
+    classes = {plain(name) for name in names or ()} | set(map(str, range(class_count(request.signature) or 0)))
+    found = [name for name in table.others(inputs) if {plain(cell) for cell in table.columns[name] if cell} <= classes]
+    return _only_label(table, found) if found else None
+
+
+def _only_label(table: Table, found: list[str]) -> str:
+    if len(found) > 1:
+        raise InputError(f"The labels of {table.source} could be {listing(found)}. Choose with --label-column.")
+    return found[0]
+
+
+def text_columns(table: Table, label: str | None) -> list[str]:
+    """The one column of text, or a pair with customary names."""
+    found = [name for name in table.others([label]) if not table.is_numeric(name)]
+    by_name = {plain(name): name for name in found}
+    for pair in _PAIR_NAMES:
+        if all(name in by_name for name in pair):
+            return [by_name[name] for name in pair]
+    prose = [
+        name for name in found if plain(name) in _TEXT_NAMES or _mostly(" " in cell for cell in table.columns[name])
+    ]
+    if len(prose or found) != 1:
+        raise InputError(
+            f"Expected one column of text in {table.source}, but found {listing(prose or found)} "
+            f"among {listing(table.columns)}. Name the column, or a pair, with --input-columns."
+        )
+    return prose or found
