@@ -1,0 +1,69 @@
+"""A model's own tokenizer or image processor, as a plain function."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL.Image import Image
+
+from featherweight.engine.backends.huggingface.library import import_transformers, loading
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.signature import Arrays
+
+_UNLIMITED = 10**9
+
+
+class Tokenizer:
+    def __init__(self, source: str, config: Any) -> None:
+        advice = "Save it beside the model with tokenizer.save_pretrained(folder)."
+        with loading("tokenizer", source, advice):
+            tokenizer = import_transformers().AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        # Without its files transformers builds an empty tokenizer, which reads every word as unknown.
+        if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
+            raise InputError(f"{source} has no tokenizer files. {advice}")
+        if tokenizer.pad_token is None:  # decoders are often published without one
+            known = getattr(config, "pad_token_id", None)
+            tokenizer.pad_token = tokenizer.eos_token if known is None else tokenizer.convert_ids_to_tokens(known)
+        self.pad_id: int | None = tokenizer.pad_token_id
+        self._tokenizer, self._limit = tokenizer, _token_limit(tokenizer, config)
+        self._lock = threading.Lock()  # a call rewrites the tokenizer's padding settings
+
+    def __call__(self, texts: Sequence[str], pairs: Sequence[str] | None) -> Arrays:
+        with self._lock:
+            encoded = self._tokenizer(
+                list(texts),
+                None if pairs is None else list(pairs),
+                padding=True,
+                truncation=self._limit is not None,
+                max_length=self._limit,
+                return_attention_mask=True,
+            )
+        return {name: np.array(values, np.int64) for name, values in encoded.items()}
+
+
+def _token_limit(tokenizer: Any, config: Any) -> int | None:
+    positions = getattr(config, "max_position_embeddings", None) or 0
+    if positions > 0 and config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer"):
+        positions -= config.pad_token_id + 1  # these number their positions from after the padding id
+    return min(
+        (int(limit) for limit in (tokenizer.model_max_length, positions) if 0 < limit < _UNLIMITED), default=None
+    )
+
+
+class ImageProcessor:
+    def __init__(self, source: str) -> None:
+        with loading("image processor", source, "Save it beside the model with processor.save_pretrained(folder)."):
+            transformers = import_transformers()
+            # Pillow's resizing, whether or not torchvision is installed, so that results do not depend on it.
+            pillow = {"use_fast": False} if transformers.__version__.startswith("4.") else {"backend": "pil"}
+            self._processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False, **pillow)
+
+    def __call__(self, images: Sequence[Image]) -> Arrays:
+        # Arrays, with the layout stated: the processor would misjudge an image that is 1 or 3 pixels high.
+        rows = self._processor([np.array(image) for image in images], input_data_format="channels_last")["pixel_values"]
+        if len({row.shape for row in rows}) > 1:
+            raise InputError("The image processor leaves these images in different sizes. Use --batch 1.")
+        return {"pixel_values": np.stack(rows).astype(np.float32, copy=False)}
