@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from featherweight.engine.core.errors import InputError
+from featherweight.engine.data.fitting import LABEL_NAMES
 from featherweight.engine.data.readers.table import Table, is_number
 from featherweight.engine.data.readers.text import read_lines
 
@@ -31,6 +32,7 @@ def parse_delimited(path: Path) -> Table:
         return Table(str(path), {}, [])
     names = [str(position + 1) for position in range(len(rows[0].cells))]
     if _has_header(rows):
+        rows = _from_last_header(rows)
         names = rows[0].cells
         rows = [row for row in rows if row.cells != names]  # joined files repeat it
     columns: dict[str, list[str]] = {}
@@ -57,8 +59,9 @@ def _delimiter(lines: Sequence[str], usual: str) -> str:
 
     # On a tie the rarer character wins: decimal commas are even too.
     best = max("\t;|,", key=evenness)
-    even_throughout = not _ragged(_below_title(_split(lines, best, quoted=True)[0]))
-    return best if evenness(best) > 0.5 and (even_throughout or best == "\t" or not evenness(usual)) else usual
+    if best != usual == "\t" and _ragged(_below_title(_split(lines, best, quoted=True)[0])):
+        return usual  # one column of sentences, many of which have a comma
+    return best if evenness(best) > 0.5 else usual
 
 
 def _split(lines: Sequence[str], delimiter: str, *, quoted: bool) -> tuple[list[_Row], str | None]:
@@ -118,6 +121,12 @@ def _ragged(rows: Sequence[_Row]) -> str | None:
         if len(row.cells) != len(rows[0].cells):
             return f"line {row.line} has {len(row.cells)} cells, and line {rows[0].line} has {len(rows[0].cells)}"
     return None
+
+
+def _from_last_header(rows: list[_Row]) -> list[_Row]:
+    """Spreadsheets put a row of group names above the real ones."""
+    named = [any(cell.lower() in LABEL_NAMES for cell in row.cells) for row in rows[:2]]
+    return rows[1:] if named == [False, True] and not any(map(is_number, rows[1].cells)) else rows
 
 
 def _has_header(rows: Sequence[_Row]) -> bool:

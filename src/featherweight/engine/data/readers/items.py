@@ -57,8 +57,8 @@ def parse_item(item: object, request: Request, source: str) -> Item:
         images = [upright_rgb(image) for image in (inputs if _is_list(inputs) else [inputs])]
         arrays = fitting.fit_encoded(request.image_encoder(source)(images), request.signature, source)
         return Item(arrays, len(images), _is_list(inputs), label)
-    takes_strings = any(spec.dtype.kind in "OU" for spec in request.signature.inputs)
-    if not takes_strings and (_holds(inputs, str) or (_is_list(inputs) and inputs and _holds(inputs[0], str))):
+    is_text = _holds(inputs, str) or (_is_list(inputs) and inputs and _holds(inputs[0], str))
+    if is_text and not request.takes_strings:
         request.text_encoder(source)
         return _text_item(inputs, label, source)
     return _array_item(inputs, label, request, source)

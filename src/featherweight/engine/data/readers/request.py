@@ -25,6 +25,11 @@ class Request:
     def takes_text(self) -> bool:
         return self.preprocessor is not None and self.preprocessor.encode_text is not None
 
+    @property
+    def takes_strings(self) -> bool:
+        """Whether the model itself reads strings, as scikit-learn's exports do."""
+        return any(spec.dtype.kind in "OU" for spec in self.signature.inputs)
+
     def text_encoder(self, source: str) -> TextEncoder:
         if self.preprocessor is None or self.preprocessor.encode_text is None:
             raise self._no_encoder(source, "text", "tokenizer")

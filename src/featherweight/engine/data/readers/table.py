@@ -66,7 +66,7 @@ class Table:
         return [name for name in self.columns if name not in used and plain(name) not in _ROW_NUMBERS]
 
     def is_numeric(self, name: str) -> bool:
-        return _mostly(is_number(cell) for cell in self.columns[name] if cell)
+        return _mostly(is_number(cell) or cell.lower() in ("true", "false") for cell in self.columns[name] if cell)
 
 
 def _cell(value: object) -> str:

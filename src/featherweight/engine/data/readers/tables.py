@@ -54,18 +54,19 @@ def open_table(table: Table, request: Request) -> Rows:
     if not inputs and len(wanted) > 1 and all(name in by_name for name in wanted):
         inputs = [by_name[name] for name in wanted]
     label = named_label(table, inputs, request)
-    inputs = inputs or table.others([label])
-    takes_strings = any(spec.dtype.kind in "OU" for spec in request.signature.inputs)
-    if inputs and not takes_strings and all(_is_prose(table, name) for name in inputs):
+    offered = inputs or table.others([label])
+    usable = [name for name in offered if request.takes_strings or not _is_remark(table, name, label)]
+    if offered and not usable:
         request.text_encoder(table.source)  # refuses, and says where a tokenizer comes from
-    arrays = feature_arrays(table, inputs, request.signature)
+    arrays = feature_arrays(table, inputs or usable, request.signature)
     rows = ArrayRows(arrays, arrays.__getitem__, Request(request.signature, request.scratch), table.source)
     rows.labels = _labels(table, label, request)
     return rows
 
 
-def _is_prose(table: Table, name: str) -> bool:
-    return not table.is_numeric(name) and any(" " in cell for cell in table.columns[name])
+def _is_remark(table: Table, name: str, label: str | None) -> bool:
+    """Text that a numeric model cannot use. Single words may be the labels, unless those are known."""
+    return not table.is_numeric(name) and (label is not None or any(" " in cell for cell in table.columns[name]))
 
 
 def _text_rows(table: Table, inputs: list[str], request: Request) -> TextRows:

@@ -14,6 +14,9 @@ from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.fitting import fit_encoded
 from featherweight.engine.data.readers.request import Request
 
+# Given every encoding, the detector takes UTF-8 with emoji for Cyrillic, and Western text for Central European.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+
 
 class TextRows:
     """`columns` has one list of texts, or two for pairs."""
@@ -39,9 +42,9 @@ class TextRows:
 
 def read_lines(path: Path) -> list[str]:
     """Not `splitlines`, which also breaks at characters that occur inside sentences."""
-    decoded = charset_normalizer.from_path(path).best()
+    decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best()
     if decoded is None:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+        raise InputError(f"{path} is not a text file in Unicode or Windows-1252. Save it as UTF-8.")
     return re.split(r"\r*\n|\r", str(decoded).rstrip("\x1a"))  # Ctrl-Z ends some Windows exports
 
 
