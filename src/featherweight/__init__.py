@@ -1,1 +1,31 @@
 """The fastest model within the accuracy loss you accept."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from featherweight._version import __version__
+from featherweight.engine.core.errors import FeatherweightError, InputError
+
+if TYPE_CHECKING:
+    from featherweight.engine.pipeline.compress import compress
+    from featherweight.engine.pipeline.result import Result
+
+__all__ = ["FeatherweightError", "InputError", "Result", "__version__", "compress"]
+
+# Imported on first use, so that `import featherweight` loads no framework.
+_HOMES = {
+    "compress": "engine.pipeline.compress",
+    "Result": "engine.pipeline.result",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

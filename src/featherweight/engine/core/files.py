@@ -1,13 +1,23 @@
-"""Atomic writes and content hashes."""
+"""Scratch folders, atomic writes and content hashes."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+class Scratch:
+    """A temporary folder that lasts until it is closed or nothing refers to it."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="featherweight-"))
+        self.close = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 @contextmanager

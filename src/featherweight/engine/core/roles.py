@@ -5,14 +5,41 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from featherweight.engine.core.graph import Graph
+from featherweight.engine.core.plan import Plan
+from featherweight.engine.core.recipe import Rewrite
 from featherweight.engine.core.signature import Arrays, Signature
+from featherweight.engine.core.store import TensorStore
 
-if TYPE_CHECKING:
-    from featherweight.engine.core.graph import Graph
-    from featherweight.engine.core.plan import Plan, Rewrite
-    from featherweight.engine.core.store import TensorStore
+
+@dataclass(frozen=True)
+class Artifact:
+    """A written model."""
+
+    path: Path
+    side_files: tuple[Path, ...] = ()
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.path, *self.side_files
+
+    @property
+    def bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    def delete(self) -> None:
+        for file in self.files:
+            file.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class OptionalRewrite:
+    name: str
+    description: str
+    removes_work: bool
+    """If so, a tie in timing goes to the rewrite."""
 
 
 class Format(Protocol):
@@ -24,7 +51,7 @@ class Format(Protocol):
     @property
     def graph(self) -> Graph: ...
 
-    def optional_rewrites(self) -> Sequence[Rewrite]:
+    def optional_rewrites(self) -> Sequence[OptionalRewrite]:
         """Exact rewrites that may save time, in the order to try them."""
 
     def rewritten(self, rewrites: Sequence[Rewrite], store: TensorStore) -> Format:
@@ -33,8 +60,8 @@ class Format(Protocol):
     def stream(self, tensors: Sequence[str], batches: Iterable[Arrays]) -> Iterator[Arrays]:
         """The named tensors' values for each batch."""
 
-    def write(self, plan: Plan, store: TensorStore, path: Path, *, standalone: bool = True) -> None:
-        """Writes the model quantized as planned. Unless `standalone`, the file may borrow this object's weights."""
+    def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
+        """Writes the model quantized as planned, to a scratch folder. Unless `standalone`, it may borrow weights."""
 
 
 class Session(Protocol):

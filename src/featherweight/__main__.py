@@ -1,0 +1,3 @@
+from featherweight.cli import main
+
+main()

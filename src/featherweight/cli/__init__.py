@@ -1,0 +1,31 @@
+"""The `featherweight` command. Each subcommand imports the engine only when it runs, so that --help is quick."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from featherweight._version import __version__
+from featherweight.cli.compress import compress
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (compress,):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"featherweight {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _describe(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """The fastest model within the accuracy loss you accept, with the measurements that prove it."""
+
+
+def main() -> None:
+    app(prog_name="featherweight")

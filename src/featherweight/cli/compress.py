@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from featherweight.cli import shell
+
+if TYPE_CHECKING:
+    from featherweight.engine.report.schema import Report
+
+
+def compress(
+    model: shell.Model,
+    data: shell.Data,
+    eval_data: Annotated[str | None, Option(metavar="PATH", help="Rows to score on. [default: part of --data]")] = None,
+    metric: shell.Metric = None,
+    max_drop: Annotated[
+        str | None, Option(metavar="1%", help="The loss you accept: 1% of the original's score, or 0.01 in its units.")
+    ] = None,
+    min_score: Annotated[float | None, Option(metavar="X", help="The worst score you accept, instead.")] = None,
+    goal: Annotated[str, Option(metavar="speed|size", help="What to spend the budget on.")] = "speed",
+    min_speedup: Annotated[float | None, Option(metavar="X", help="Exit 1 unless it is this much faster.")] = None,
+    max_size: Annotated[str | None, Option(metavar="50MB", help="Exit 1 unless it is this small.")] = None,
+    methods: Annotated[str, Option(metavar="quantize|all", help="The kinds of compression allowed.")] = "quantize",
+    keep_float: Annotated[
+        list[str] | None, Option(metavar="REGEX", help="Leave layers whose names match in float. Repeatable.")
+    ] = None,
+    standard_ops: Annotated[bool, Option("--standard-ops", help="Add no operator specific to ONNX Runtime.")] = False,
+    plan: Annotated[
+        Path | None, Option(metavar="FILE", help="Apply an earlier run's choices, without a search.")
+    ] = None,
+    input_columns: shell.InputColumns = None,
+    label_column: shell.LabelColumn = None,
+    time_limit: Annotated[str | None, Option(metavar="10m", help="Then stop, with the best verified model.")] = None,
+    threads: shell.Threads = 1,
+    batch: shell.Batch = None,
+    target: Annotated[str | None, Option(metavar="CPU", help="x86-avx2, x86-vnni or arm. [default: this CPU]")] = None,
+    runtime: Annotated[str, Option(metavar="onnxruntime", help="The runtime to score and time in.")] = "onnxruntime",
+    out: Annotated[Path, Option(metavar="DIR", help="Where the model and its reports go.")] = Path("featherweight-out"),
+    json: shell.Json = False,
+) -> None:
+    """Find the fastest model within an accuracy budget."""
+    with shell.working() as progress:
+        from featherweight.engine.pipeline.compress import compress
+
+        result = compress(
+            model,
+            data,
+            eval_data=eval_data,
+            metric=metric,
+            max_drop=max_drop,
+            min_score=min_score,
+            goal=goal,
+            min_speedup=min_speedup,
+            max_size=max_size,
+            methods=methods,
+            keep_float=keep_float,
+            standard_ops=standard_ops,
+            plan=plan,
+            input_columns=input_columns,
+            label_column=label_column,
+            time_limit=time_limit,
+            threads=threads,
+            batch=batch,
+            target=target,
+            runtime=runtime,
+            out=out,
+            progress=progress,
+        )
+    finish(result.report, out, json=json)
+
+
+def finish(report: Report, out: Path, *, json: bool) -> None:
+    from rich.console import Console
+
+    from featherweight.engine.report.json_report import to_json
+    from featherweight.engine.report.terminal import print_summary
+
+    if json:
+        print(to_json(report))
+    else:
+        print_summary(report, Console(), out)
+    if report.missed:
+        raise typer.Exit(shell.FAILED)

@@ -1,0 +1,179 @@
+"""Describes a normalized, traced ONNX model in the core's terms."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from featherweight.engine.backends.onnx.edit import (
+    ORIGIN,
+    array,
+    attribute,
+    compact,
+    constant_shape,
+    is_constant,
+    name_of,
+    only_reader,
+    op,
+    operand,
+    optional_input,
+    scalar,
+    subgraphs,
+)
+from featherweight.engine.backends.onnx.rewrites.rescaling import absorbing_path
+from featherweight.engine.backends.onnx.tracing import LAYOUT, rearranged, traced
+from featherweight.engine.backends.onnx.weights import (
+    bias_of,
+    has_weights,
+    is_float_constant,
+    matrix_shape,
+    to_matrix,
+    weight_inputs,
+)
+from featherweight.engine.core.graph import Graph, Layer, LayerKind, Mode, Node, Role
+from featherweight.engine.core.window import Window
+
+_KINDS: dict[str, LayerKind] = {
+    "MatMul": "linear",
+    "Conv": "conv",
+    "ConvTranspose": "conv_transpose",
+    "Gather": "embedding",
+}
+_MIXES = frozenset({"Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool", "Sigmoid", "LeakyRelu"})
+# Smaller tables are usually exact lookups, such as anchors or palettes.
+_SMALLEST_EMBEDDING = 4096
+
+
+def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
+    layers = {}
+    for node in model.graph.all_nodes():
+        if has_weights(node):
+            layer = _layer(node, node.graph is model.graph, standard_ops)
+            if layer.kind != "embedding" or layer.parameters >= _SMALLEST_EMBEDDING:
+                layers[layer.name] = layer
+        elif op(node) in ("MatMul", "Gemm", "Conv", "ConvTranspose") and any(map(is_float_constant, node.inputs[:2])):
+            layers[name_of(node)] = _unsupported(node)
+    nodes, bias_adds = [], set()
+    for node in model.graph:
+        if node.name in layers and has_weights(node):
+            end = bias_of(node)[1]
+            bias_adds.add(end)
+            outputs = tuple(value.name or "" for value in end.outputs)
+            nodes.append(Node(name_of(node), Role.LAYER, _variable_inputs(node), outputs))
+        elif node not in bias_adds and op(node) not in ("Shape", "Size"):
+            role = _role(node)
+            inputs = (name_of(operand(node, 0)),) if role is Role.SELECT else _variable_inputs(node)
+            nodes.append(Node(name_of(node), role, inputs, tuple(value.name or "" for value in node.outputs)))
+    parts = {name_of(value): found for value in model.graph.outputs if (found := _parts(value)) is not None}
+    return Graph(tuple(nodes), layers, tuple(map(name_of, model.graph.outputs)), parts)
+
+
+def _layer(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> Layer:
+    kind, shape = _KINDS.get(op(node), "recurrent"), matrix_shape(node)
+    bias, end = bias_of(node)
+    integer_modes, restriction = _integer_modes(node, in_main_graph, standard_ops)
+    source = operand(node, 1 if kind == "embedding" else 0)
+    sizes = traced(source if kind == "recurrent" else node.outputs[0])
+    follower = only_reader(end.outputs[0])
+    named = (node, node.outputs[0], end.outputs[0], *(follower.outputs[:1] if follower else ()))
+    operator, *source_names = node.meta.get(ORIGIN, [op(node)])
+    layer = Layer(
+        name_of(node),
+        kind,
+        operator,
+        name_of(source),
+        shape,
+        weights=partial(to_matrix, node),
+        bias=lambda: None if bias is None else array(bias),
+        modes=(*integer_modes, "weight_only", "float"),
+        restriction=restriction,
+        source_names=tuple(source_names),
+        positions=math.prod(sizes or ()) // (sizes[-1] if sizes and kind == "recurrent" else shape[0] * shape[1]) or 1,
+        aliases=frozenset(item.name for item in (*named, operand(node, weight_inputs(node)[0])) if item.name),
+    )
+    if not in_main_graph or kind not in ("conv", "linear"):
+        return layer
+    path = absorbing_path(node)
+    upstream = name_of(path[-1]) if path and has_weights(path[-1]) else None
+    window = _window(node) if kind == "conv" else None
+    return replace(layer, window=window, observable=True, rescales_freely=bool(path), upstream=upstream)
+
+
+def _integer_modes(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> tuple[tuple[Mode, ...], str | None]:
+    match op(node):
+        case "MatMul":
+            return ("static", "dynamic") if in_main_graph else ("dynamic",), None
+        case "Conv" if in_main_graph:
+            return ("static",), None
+        case "Conv":
+            return (), "it is inside a branch or a loop, where ranges cannot be observed"
+        case "Gather":
+            return (), "a lookup does no arithmetic"
+        case "LSTM" if standard_ops:
+            return (), "its integer kernel is not a standard operator"
+        case "LSTM" if not attribute(node, "layout", 0):
+            return ("dynamic",), None
+    return (), f"ONNX Runtime has no integer kernel for this {op(node)}"
+
+
+def _unsupported(node: ir.Node) -> Layer:
+    weights = next(value for value in node.inputs[1::-1] if value is not None and is_float_constant(value))
+    shape = (1, 1, math.prod(constant_shape(weights) or ()))
+    reason = "its weights are not a right-hand matrix or kernel with a constant bias"
+    kind = _KINDS.get(op(node), "linear")
+    aliases = frozenset({name_of(node), name_of(weights)})
+    read = lambda: array(weights).reshape(shape)  # noqa: E731
+    return Layer(name_of(node), kind, op(node), "", shape, read, lambda: None, ("float",), reason, aliases=aliases)
+
+
+def _window(node: ir.Node) -> Window:
+    kernel = (constant_shape(node.inputs[1]) or ())[2:]
+    ones, pads = [1] * len(kernel), attribute(node, "pads", [0] * 2 * len(kernel))
+    window = Window(
+        kernel,
+        tuple(attribute(node, "strides", ones)),
+        tuple(attribute(node, "dilations", ones)),
+        tuple(zip(pads[: len(kernel)], pads[len(kernel) :], strict=True)),
+    )
+    automatic = attribute(node, "auto_pad", "NOTSET")
+    if automatic.startswith("SAME"):
+        return replace(window, padding="same_upper" if automatic == "SAME_UPPER" else "same_lower")
+    return window
+
+
+def _role(node: ir.Node) -> Role:
+    if op(node) == "Relu":
+        return Role.CLAMP
+    if op(node) == "Clip":
+        bounds = [scalar(value) for value in (optional_input(node, 1), optional_input(node, 2))]
+        return Role.CLAMP if bounds[0] == 0 and (optional_input(node, 2) is None or bounds[1]) else Role.OTHER
+    if len(node.outputs) > 1 or any(value is None for value in node.inputs[:1]):
+        return Role.OTHER
+    if op(node) in LAYOUT - {"Identity"} or op(node) == "MaxPool":
+        return Role.SELECT
+    return Role.MIX if op(node) in _MIXES and not any(map(is_constant, node.inputs)) else Role.OTHER
+
+
+def _variable_inputs(node: ir.Node) -> tuple[str, ...]:
+    """Including the outer tensors that its subgraphs read."""
+    inner = [value for graph in subgraphs(node) for child in graph.all_nodes() for value in child.inputs]
+    return tuple(name_of(value) for value in (*node.inputs, *inner) if value is not None and not is_constant(value))
+
+
+def _parts(output: ir.Value) -> np.ndarray | None:
+    """Numbers the inputs of the Concat that makes an output, so that a small one is not judged with a large one."""
+    tail: list[ir.Node] = []
+    while (node := output.producer()) is not None and (op(node) in LAYOUT or op(node) == "Cast"):
+        tail.insert(0, node)
+        output = operand(node, 0)
+    if node is None or op(node) != "Concat":
+        return None
+    shapes = [traced(value) or () for value in node.inputs]
+    if not all(shapes) or not all(math.prod(shape) for shape in shapes):
+        return None
+    pieces = [np.full(shape, index, np.int16) for index, shape in enumerate(shapes)]
+    return compact(rearranged(np.concatenate(pieces, attribute(node, "axis")), tail))

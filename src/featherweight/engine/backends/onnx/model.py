@@ -1,0 +1,89 @@
+"""An ONNX model in the `Format` role."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+
+from featherweight.engine.backends.onnx import files
+from featherweight.engine.backends.onnx.describe import describe
+from featherweight.engine.backends.onnx.edit import Editor, remove_dead_code
+from featherweight.engine.backends.onnx.normalize import normalize
+from featherweight.engine.backends.onnx.rewrites import catalogue
+from featherweight.engine.backends.onnx.runtime import open_for_reading
+from featherweight.engine.backends.onnx.tracing import annotate, trace_shapes
+from featherweight.engine.backends.onnx.writer import quantize_model
+from featherweight.engine.core.graph import Graph
+from featherweight.engine.core.parallel import ordered_map
+from featherweight.engine.core.plan import Plan
+from featherweight.engine.core.recipe import Rewrite
+from featherweight.engine.core.roles import Artifact, OptionalRewrite
+from featherweight.engine.core.signature import Arrays, Signature
+from featherweight.engine.core.store import TensorStore
+
+
+class OnnxModel:
+    def __init__(self, normalized: ir.Model, example: Arrays, scratch: Path, standard_ops: bool) -> None:
+        self._model, self._example, self._scratch, self._standard_ops = normalized, example, scratch, standard_ops
+
+    @classmethod
+    def load(cls, path: Path, example: Arrays, scratch: Path, *, standard_ops: bool = False) -> OnnxModel:
+        """`example` is one batch, best with more than one row: rewrites tell axes apart by their real sizes."""
+        return cls(normalize(files.read_model(path)[0], scratch), example, scratch, standard_ops)
+
+    @property
+    def signature(self) -> Signature:
+        return files.signature_of(self._model)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return describe(self._traced_copy(), standard_ops=self._standard_ops)
+
+    def optional_rewrites(self) -> Sequence[OptionalRewrite]:
+        return catalogue.STANDARD + (() if self._standard_ops else catalogue.RUNTIME_SPECIFIC)
+
+    def rewritten(self, rewrites: Sequence[Rewrite], store: TensorStore) -> OnnxModel:
+        current = self
+        for rewrite in rewrites:
+            model = current._traced_copy()
+            if catalogue.apply_rewrite(Editor(model), rewrite, store):
+                remove_dead_code(model)
+                files.spill_weights(model, self._scratch)
+                current = OnnxModel(model, self._example, self._scratch, self._standard_ops)
+        return current
+
+    def stream(self, tensors: Sequence[str], batches: Iterable[Arrays]) -> Iterator[Arrays]:
+        model = self._model.clone()
+        wanted = set(tensors)
+        inner = [value for node in model.graph for value in node.outputs if value.name in wanted]
+        if not inner:
+            yield from batches
+            return
+        model.graph.outputs[:] = inner
+        remove_dead_code(model)
+        artifact = files.write_borrowing(model, self._scratch)
+        try:
+            session = open_for_reading(artifact.path, optimize=True)
+        finally:
+            artifact.delete()
+        yield from ordered_map(lambda batch: batch | session.run(batch), batches)
+
+    def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
+        model = self._model.clone()
+        quantize_model(model, self.graph, plan, store)
+        if standalone:
+            return files.write_standalone(model, self._scratch / f"{uuid.uuid4().hex}.onnx")
+        return files.write_borrowing(model, self._scratch)
+
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return trace_shapes(self._model, self._example, self._scratch)
+
+    def _traced_copy(self) -> ir.Model:
+        model = self._model.clone()
+        annotate(model, self._shapes)
+        return model

@@ -1,0 +1,152 @@
+"""Brings the many ways of exporting a model to one form. Every later step relies on that form."""
+
+from __future__ import annotations
+
+import ast
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from featherweight.engine.backends.onnx.edit import (
+    ORIGIN,
+    Editor,
+    array,
+    attribute,
+    is_constant,
+    name_of,
+    op,
+    operand,
+    optional_input,
+    reduced_axes,
+    remove_dead_code,
+    scalar,
+)
+from featherweight.engine.backends.onnx.files import spill_weights
+from featherweight.engine.backends.onnx.half_precision import widen_half_precision
+from featherweight.engine.backends.onnx.rewrites.folding import fold_constants, fold_into_products
+from featherweight.engine.backends.onnx.weights import has_weights, is_float_constant, weight_inputs
+from featherweight.engine.core.errors import InputError
+
+# Per-channel DequantizeLinear needs 13; 17 adds LayerNormalization.
+OLDEST_OPSET, UPGRADED_OPSET = 13, 17
+_FOLDING_ROUNDS = 8
+
+
+def normalize(model: ir.Model, folder: Path) -> ir.Model:
+    """Uses the model up. The result keeps its large constants in `folder`."""
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    model.ir_version = max(model.ir_version, 7)  # before 4, every constant had to be an input
+    passes.InlinePass()(model)
+    passes.RemoveInitializersFromInputsPass()(model)
+    _lift_constants(model)
+    spill_weights(model, folder)
+    model = _reloaded(model, folder, upgrade=model.opset_imports.get("", UPGRADED_OPSET) < OLDEST_OPSET)
+    _lift_constants(model)
+    widen_half_precision(Editor(model))
+    _drop_idle_dropout(Editor(model))
+    passes.IdentityEliminationPass()(model)
+    for _ in range(_FOLDING_ROUNDS):
+        if not fold_constants(Editor(model)):
+            break
+        remove_dead_code(model)
+        spill_weights(model, folder)
+        model = _reloaded(model, folder, upgrade=False)
+    editor = Editor(model)
+    _name_layers(editor)
+    for node in list(model.graph.all_nodes()):
+        if op(node) == "Gemm" and is_float_constant(node.inputs[1]):
+            _gemm_to_matmul(editor.before(node), node)
+        elif op(node) == "ReduceMean":
+            _mean_to_pool(editor.before(node), node)
+    remove_dead_code(model)
+    fold_into_products(editor)
+    remove_dead_code(model)
+    spill_weights(model, folder)
+    return model
+
+
+def _lift_constants(model: ir.Model) -> None:
+    passes.NameFixPass()(model)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    passes.LiftSubgraphInitializersToMainGraphPass()(model)
+    passes.TopologicalSortPass()(model)
+
+
+def _reloaded(model: ir.Model, folder: Path, *, upgrade: bool) -> ir.Model:
+    """With whatever types and shapes ONNX can infer. The weights are on disk, so this copies little."""
+    proto = ir.to_proto(model)
+    if upgrade:
+        try:
+            proto = onnx.version_converter.convert_version(proto, UPGRADED_OPSET)
+        except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+            raise InputError(
+                f"The model's opset {model.opset_imports['']} cannot be upgraded ({error}). "
+                f"Export it with opset {OLDEST_OPSET} or later."
+            ) from error
+    with suppress(onnx.shape_inference.InferenceError):
+        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    reloaded = ir.from_proto(proto)
+    ir.external_data.set_base_dir(reloaded.graph, folder)
+    # Inference renames or fixes the free axes of the outputs.
+    for old, new in zip(model.graph.outputs, reloaded.graph.outputs, strict=True):
+        new.shape = old.shape
+    reloaded.metadata_props.update(model.metadata_props)
+    return reloaded
+
+
+def _drop_idle_dropout(editor: Editor) -> None:
+    for node in list(editor.model.graph.all_nodes()):
+        if op(node) == "Dropout" and not any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:]):
+            training = optional_input(node, 2)
+            if training is None or scalar(training) == 0:
+                editor.replace(node.outputs[0], editor.before(node).add("Identity", node.inputs[0]))
+    remove_dead_code(editor.model)
+
+
+def _name_layers(editor: Editor) -> None:
+    """Swaps the numbered names of PyTorch's exporter for module paths, and drops its stack traces."""
+    for node in editor.model.graph.all_nodes():
+        if op(node) == "Gemm" or has_weights(node):
+            weights = name_of(operand(node, weight_inputs(node)[0]))
+            node.meta[ORIGIN] = op(node), node.name, weights
+            module = weights.removesuffix(".weight") if weights.endswith(".weight") else ""
+            with suppress(KeyError, IndexError, ValueError, SyntaxError):
+                module = module or ast.literal_eval(node.metadata_props["pkg.torch.onnx.name_scopes"])[-2]
+            if module and re.fullmatch(r"node_\w+", name_of(node)):
+                node.name = editor.fresh(str(module))
+        node.metadata_props.clear()
+
+
+def _gemm_to_matmul(editor: Editor, node: ir.Node) -> None:
+    """The runtime joins the MatMul and the Add again."""
+    source, weights, bias = operand(node, 0), operand(node, 1), optional_input(node, 2)
+    alpha, beta = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0)
+    matrix = alpha * (array(weights).T if attribute(node, "transB", 0) else array(weights))
+    if attribute(node, "transA", 0):
+        source = editor.add("Transpose", source, perm=[1, 0])
+    product = editor.node("MatMul", source, editor.constant(matrix, name_of(weights), np.float32), name=node.name)
+    product.meta.update(node.meta)
+    result = product.outputs[0]
+    if bias is not None and is_constant(bias):
+        values = beta * array(bias)
+        if values.ndim < 2 or len(values) == 1:
+            values = np.broadcast_to(values.ravel(), matrix.shape[1])
+        result = editor.add("Add", result, editor.constant(values, name_of(bias), np.float32))
+    elif bias is not None:
+        result = editor.add("Add", result, editor.add("Mul", bias, editor.constant(beta, dtype=np.float32)))
+    editor.replace(node.outputs[0], result)
+
+
+def _mean_to_pool(editor: Editor, node: ir.Node) -> None:
+    """A mean over an image has an integer kernel only under the name of a pool."""
+    source = operand(node, 0)
+    is_image = source.shape is not None and source.shape.rank() == 4 and source.dtype == ir.DataType.FLOAT
+    if is_image and sorted(axis % 4 for axis in reduced_axes(node)) == [2, 3]:
+        result = editor.add("GlobalAveragePool", source)
+        editor.replace(node.outputs[0], result if attribute(node, "keepdims", 1) else editor.add("Flatten", result))

@@ -1,0 +1,1 @@
+"""Changes to a float model that keep its outputs."""

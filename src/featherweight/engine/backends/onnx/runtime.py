@@ -1,0 +1,106 @@
+"""ONNX Runtime on the CPU, with the settings that users get by default."""
+
+from __future__ import annotations
+
+import json
+import re
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx_ir as ir
+import onnxruntime as ort
+
+from featherweight.engine.backends.onnx.edit import is_constant
+from featherweight.engine.core.errors import RuntimeFailure
+from featherweight.engine.core.roles import Kernel
+from featherweight.engine.core.signature import Arrays
+
+_INTEGER_PRODUCT = re.compile(
+    r"Q(Linear(Conv|MatMul)|Gemm|Attention)|(Conv|MatMul)Integer|MatMulNBits|DynamicQuantize(MatMul|LSTM)"
+)
+_FLOAT_PRODUCT = re.compile(r"(Nhwc)?(Fused)?(Conv|ConvTranspose|MatMul|Gemm|Attention|LSTM|GRU|RNN)$")
+# What the runtime's optimizer appends to the names that it inherits.
+_SUFFIXES = re.compile(r"(_token_\d+|_nchwc|/MatMulAddFusion.*|/MatMulScaleFusion.*)+$")
+
+
+class OrtSession:
+    def __init__(self, path: Path, options: ort.SessionOptions) -> None:
+        with _failures("load"):
+            self.native = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        self._outputs = [output.name for output in self.native.get_outputs()]
+
+    def run(self, inputs: Arrays) -> Arrays:
+        with _failures("run"):
+            return dict(zip(self._outputs, self.native.run(None, inputs), strict=True))
+
+
+def session_options(threads: int = 1) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # errors arrive as exceptions
+    # Idle threads that spin would slow whichever session is being timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def open_for_reading(path: Path, *, optimize: bool) -> OrtSession:
+    """A session whose outputs are inner tensors: it is never timed, and should hold little memory."""
+    options = session_options()
+    options.enable_cpu_mem_arena = False
+    levels = ort.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if optimize else levels.ORT_DISABLE_ALL
+    return OrtSession(path, options)
+
+
+class OnnxRuntime:
+    def open(self, path: Path, threads: int = 1) -> OrtSession:
+        return OrtSession(path, session_options(threads))
+
+    def kernels(self, path: Path, batches: Sequence[Arrays], threads: int = 1) -> list[Kernel]:
+        with tempfile.TemporaryDirectory() as folder:
+            options = session_options(threads)
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(folder, "profile"))
+            options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
+            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+            session = OrtSession(path, options)
+            for batch in batches:
+                session.run(batch)
+            times = _kernel_times(Path(session.native.end_profiling()))
+            del session
+            graph = ir.load(options.optimized_model_filepath).graph
+        return [_kernel(node, times) for node in graph.all_nodes()]
+
+
+def _kernel_times(profile: Path) -> dict[str, float]:
+    runs = defaultdict(list)
+    for event in json.loads(profile.read_text("utf-8", "replace"), strict=False):
+        if event["name"].endswith("_kernel_time"):
+            runs[event["name"].removesuffix("_kernel_time")].append(event["dur"] / 1000)
+    return {name: statistics.median(times) for name, times in runs.items()}
+
+
+def _kernel(node: ir.Node, times: dict[str, float]) -> Kernel:
+    integer = bool(_INTEGER_PRODUCT.match(node.op_type))
+    reads_weight = integer or (bool(_FLOAT_PRODUCT.match(node.op_type)) and any(map(_is_weight, node.inputs[:2])))
+    tensors = [value for value in node.inputs[1:] if value is not None and is_constant(value)] + list(node.outputs)
+    names = tuple(_SUFFIXES.sub("", item.name or "") for item in (node, *tensors))
+    return Kernel(node.op_type, names, integer, reads_weight, times.get(node.name or "", 0.0))
+
+
+def _is_weight(value: ir.Value | None) -> bool:
+    source = value.producer() if value is not None else None
+    return is_constant(source.inputs[0] if source and source.op_type == "DequantizeLinear" else value)
+
+
+@contextmanager
+def _failures(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the runtime's exceptions share no base class
+        detail = " ".join(str(error).split(" : ", 3)[-1].split())
+        raise RuntimeFailure(f"ONNX Runtime cannot {verb} the model: {detail}") from error

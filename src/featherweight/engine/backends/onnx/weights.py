@@ -1,0 +1,133 @@
+"""How each operator lays out its weights and its bias, and the core's one layout: [group, output channel, weight]."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from featherweight.engine.backends.onnx.edit import (
+    Editor,
+    array,
+    attribute,
+    constant_shape,
+    is_constant,
+    name_of,
+    only_reader,
+    op,
+    optional_input,
+    split_constant,
+)
+
+RECURRENT = ("LSTM", "GRU", "RNN")
+
+
+def is_float_constant(value: ir.Value | None) -> bool:
+    tensor = None if value is None else value.const_value
+    return tensor is not None and tensor.dtype == ir.DataType.FLOAT and tensor.size > 0
+
+
+def is_product(node: ir.Node) -> bool:
+    """Whether it is a convolution or a matrix product with constant weights and, if any, a constant bias."""
+    if op(node) not in ("MatMul", "Conv", "ConvTranspose") or is_constant(node.inputs[0]):
+        return False
+    if not is_float_constant(node.inputs[1]):
+        return False
+    if op(node) == "MatMul":
+        return len(constant_shape(node.inputs[1]) or ()) == 2
+    return optional_input(node, 2) is None or is_constant(node.inputs[2])
+
+
+def has_weights(node: ir.Node) -> bool:
+    if op(node) in RECURRENT:
+        return all(map(is_float_constant, node.inputs[1:3]))
+    if op(node) == "Gather":
+        is_table = is_float_constant(node.inputs[0]) and len(constant_shape(node.inputs[0]) or ()) == 2
+        return is_table and attribute(node, "axis", 0) == 0 and not is_constant(node.inputs[1])
+    return is_product(node)
+
+
+def weight_inputs(node: ir.Node) -> tuple[int, ...]:
+    return (0,) if op(node) == "Gather" else (1, 2) if op(node) in RECURRENT else (1,)
+
+
+def matrix_shape(node: ir.Node) -> tuple[int, int, int]:
+    shape, groups = _shape(node, weight_inputs(node)[0]), attribute(node, "group", 1)
+    match op(node):
+        case "MatMul":
+            return 1, shape[1], shape[0]
+        case "Gather":
+            return 1, shape[0], shape[1]
+        case "Conv":
+            return groups, shape[0] // groups, math.prod(shape[1:])
+        case "ConvTranspose":
+            return groups, shape[1], shape[0] // groups * math.prod(shape[2:])
+    return shape[0], shape[1], shape[2] + shape[2] % 2 + _shape(node, 2)[2]
+
+
+def to_matrix(node: ir.Node) -> np.ndarray:
+    weights, shape = array(node.inputs[weight_inputs(node)[0]]), matrix_shape(node)
+    match op(node):
+        case "MatMul":
+            weights = weights.T
+        case "Conv":
+            weights = np.moveaxis(weights, 1, -1)
+        case "ConvTranspose":
+            weights = np.moveaxis(weights.reshape(shape[0], -1, *weights.shape[1:]), 1, -1)
+        case "LSTM" | "GRU" | "RNN":
+            # Input and recurrent weights side by side; the gap keeps each one's pairs aligned.
+            gap = np.zeros((*shape[:2], weights.shape[2] % 2), np.float32)
+            weights = np.concatenate([weights, gap, array(node.inputs[2])], axis=-1)
+    return np.ascontiguousarray(weights.reshape(shape))
+
+
+def from_matrix(node: ir.Node, matrix: np.ndarray) -> list[np.ndarray]:
+    """The inverse of `to_matrix`: one array for each of `weight_inputs`."""
+    shape = _shape(node, weight_inputs(node)[0])
+    match op(node):
+        case "MatMul":
+            return [matrix[0].T]
+        case "Gather":
+            return [matrix[0]]
+        case "Conv":
+            return [np.moveaxis(matrix.reshape(shape[0], *shape[2:], shape[1]), -1, 1)]
+        case "ConvTranspose":
+            return [np.moveaxis(matrix.reshape(len(matrix), *shape[1:], -1), -1, 1).reshape(shape)]
+    return [matrix[..., : shape[2]], matrix[..., shape[2] + shape[2] % 2 :]]
+
+
+def scale_outputs(editor: Editor, node: ir.Node, factors: np.ndarray) -> None:
+    """Multiplies each output channel's weights, and not its bias."""
+    matrix = to_matrix(node)
+    editor.set_constant(node, 1, from_matrix(node, matrix * factors.reshape(*matrix.shape[:2], 1))[0])
+
+
+def bias_of(node: ir.Node) -> tuple[ir.Value | None, ir.Node]:
+    """A layer's bias, and the node that adds it: a MatMul leaves that to the Add after it."""
+    if op(node) in ("Conv", "ConvTranspose"):
+        return optional_input(node, 2), node
+    add = only_reader(node.outputs[0]) if op(node) == "MatMul" else None
+    operands = split_constant(add) if add is not None and op(add) == "Add" else None
+    if add is not None and operands is not None and constant_shape(operands[1]) == _shape(node, 1)[1:]:
+        return operands[1], add
+    return None, node
+
+
+def set_bias(editor: Editor, node: ir.Node, bias: np.ndarray | ir.Value) -> None:
+    value = bias if isinstance(bias, ir.Value) else editor.constant(bias, f"{name_of(node)}.bias", np.float32)
+    old, end = bias_of(node)
+    if op(node) != "MatMul":
+        node.resize_inputs(3)
+        node.replace_input_with(2, value)
+    elif old is not None:
+        end.replace_input_with(end.inputs.index(old), value)
+    else:
+        add = editor.before(node).node("Add", None, value)
+        node.append(add)
+        editor.replace(node.outputs[0], add.outputs[0])
+        add.replace_input_with(0, node.outputs[0])
+
+
+def _shape(node: ir.Node, index: int) -> tuple[int, ...]:
+    return constant_shape(node.inputs[index]) or ()

@@ -1,0 +1,176 @@
+"""Writes a plan's integers into a model, in the patterns that ONNX Runtime turns into integer kernels."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from featherweight.engine.backends.onnx.edit import (
+    RUNTIME_DOMAIN,
+    Editor,
+    compact,
+    name_of,
+    op,
+    operand,
+    optional_input,
+    remove_dead_code,
+)
+from featherweight.engine.backends.onnx.weights import from_matrix, set_bias, weight_inputs
+from featherweight.engine.core.graph import Graph
+from featherweight.engine.core.placement import Placement, place
+from featherweight.engine.core.plan import Plan, Quantizer
+from featherweight.engine.core.rounding import make_room_for_bias
+from featherweight.engine.core.signature import Arrays
+from featherweight.engine.core.store import TensorStore
+
+FLOAT = ir.DataType.FLOAT
+
+
+def quantize_model(model: ir.Model, graph: Graph, plan: Plan, store: TensorStore) -> None:
+    placement = place(graph, {name for name in plan.weights if plan.recipe.mode(name) == "static"})
+    writer = _LayerWriter(Editor(model))
+    for node in list(model.graph.all_nodes()):
+        if node.name not in plan.weights:
+            continue
+        name = name_of(node)
+        arrays, mode = store.get(plan.weights[name]), plan.recipe.mode(name)
+        if "bias" in arrays:
+            set_bias(writer.editor, node, arrays["bias"])
+        writer.editor.before(node)
+        if mode == "static":
+            writer.static(node, arrays, plan.activations[placement.quantizer[graph.layers[name].input]])
+        elif mode == "dynamic":
+            (writer.dynamic_lstm if op(node) == "LSTM" else writer.dynamic)(node, arrays)
+        else:
+            (writer.embedding if op(node) == "Gather" else writer.weight_only)(node, arrays)
+    _quantize_activations(writer.editor, placement, plan.activations)
+    remove_dead_code(model)
+
+
+class _LayerWriter:
+    def __init__(self, editor: Editor) -> None:
+        self.editor = editor
+        self._dynamic_inputs: dict[tuple[ir.Value, ir.Graph | None], tuple[ir.Value, ...]] = {}
+        self._shared: dict[tuple[str, tuple[int, ...], int], list[tuple[np.ndarray, ir.Value]]] = {}
+
+    def static(self, node: ir.Node, arrays: Arrays, source: Quantizer) -> None:
+        integers, scale, bias = arrays["integers"], arrays["scale"], arrays.get("bias")
+        if bias is not None:
+            integers, scale = make_room_for_bias(integers, scale, bias, source.scale)
+        scale = _per_channel(scale)
+        weights = self._integers(node, from_matrix(node, integers)[0])
+        node.replace_input_with(1, self._dequantized(node, weights, scale, np.int8, axis=int(op(node) == "MatMul")))
+        if bias is not None:
+            # With a float bias, the runtime joins a MatMul and its Add into a Gemm that it then runs in float.
+            step = np.float32(source.scale) * scale
+            whole = self._constant(node, "bias", np.rint(bias.astype(np.float64) / step).astype(np.int32))
+            set_bias(self.editor, node, self._dequantized(node, whole, step, np.int32, axis=0))
+
+    def dynamic(self, node: ir.Node, arrays: Arrays) -> None:
+        editor, key = self.editor, (operand(node, 0), node.graph)
+        if key not in self._dynamic_inputs:
+            self._dynamic_inputs[key] = tuple(editor.node("DynamicQuantizeLinear", key[0], outputs=3).outputs)
+        source, source_scale, zero_point = self._dynamic_inputs[key]
+        weights = self._integers(node, from_matrix(node, arrays["integers"])[0])
+        product = editor.add("MatMulInteger", source, weights, zero_point, name=node.name)
+        scale = editor.add("Mul", source_scale, self._constant(node, "scale", _per_channel(arrays["scale"])))
+        editor.replace(node.outputs[0], editor.add("Mul", editor.add("Cast", product, to=FLOAT), scale))
+
+    def dynamic_lstm(self, node: ir.Node, arrays: Arrays) -> None:
+        scale = np.broadcast_to(arrays["scale"][..., 0], arrays["integers"].shape[:2])
+        grid = self._constant(node, "scale", scale), self._constant(node, "zero", np.zeros(scale.shape, np.int8))
+        weights = [self._integers(node, part.transpose(0, 2, 1)) for part in from_matrix(node, arrays["integers"])]
+        inputs = node.inputs[0], *weights, *(optional_input(node, index) for index in range(3, 8)), *grid, *grid
+        settings = {name: item.value for name, item in node.attributes.items() if name != "layout"}
+        operator = f"{RUNTIME_DOMAIN}.DynamicQuantizeLSTM"
+        fused = self.editor.node(operator, *inputs, outputs=len(node.outputs), name=node.name, **settings)
+        for old, new in zip(node.outputs, fused.outputs, strict=True):
+            self.editor.replace(old, new)
+
+    def weight_only(self, node: ir.Node, arrays: Arrays) -> None:
+        """Cast and Mul, which the runtime folds when it loads the model. A DequantizeLinear would run on every call."""
+        shape = arrays["integers"].shape
+        parts = (from_matrix(node, np.broadcast_to(arrays[key], shape)) for key in ("integers", "scale", "zero_point"))
+        for index, integers, scale, zero_point in zip(weight_inputs(node), *parts, strict=True):
+            weights = self.editor.add("Cast", self._integers(node, integers), to=FLOAT)
+            if zero_point.any():
+                offset = self._constant(node, "zero", compact(zero_point).astype(np.float32))
+                weights = self.editor.add("Sub", weights, offset)
+            scale_value = self._constant(node, "scale", compact(scale))
+            node.replace_input_with(index, self.editor.add("Mul", weights, scale_value))
+
+    def embedding(self, node: ir.Node, arrays: Arrays) -> None:
+        """Looks rows up in the integer table, so that the float one never exists."""
+        editor, table = self.editor, arrays["integers"][0]
+
+        def rows(label: str, per_row: np.ndarray) -> ir.Value:
+            per_row = np.broadcast_to(per_row[0], (len(table), per_row.shape[-1])).astype(np.float32)
+            return editor.add("Gather", self._constant(node, label, per_row), node.inputs[1])
+
+        found = editor.add(
+            "Cast", editor.add("Gather", self._integers(node, table), node.inputs[1], name=node.name), to=FLOAT
+        )
+        if arrays["zero_point"].any():
+            found = editor.add("Sub", found, rows("zero", arrays["zero_point"]))
+        editor.replace(node.outputs[0], editor.add("Mul", found, rows("scale", arrays["scale"])))
+
+    def _dequantized(self, node: ir.Node, integers: ir.Value, scale: np.ndarray, dtype: type, axis: int) -> ir.Value:
+        grid = self._constant(node, "scale", scale), self._constant(node, "zero", np.zeros(scale.shape, dtype))
+        return self.editor.add("DequantizeLinear", integers, *grid, axis=axis)
+
+    def _integers(self, node: ir.Node, values: np.ndarray) -> ir.Value:
+        """Layers that shared their weights still do, if they were rounded alike."""
+        values = np.ascontiguousarray(values)
+        alike = self._shared.setdefault((op(node), values.shape, hash(values.ravel()[:64].tobytes())), [])
+        for earlier, value in alike:
+            if np.array_equal(earlier, values):
+                return value
+        alike.append((values, self._constant(node, "int8", values)))
+        return alike[-1][1]
+
+    def _constant(self, node: ir.Node, label: str, values: np.ndarray) -> ir.Value:
+        return self.editor.constant(values, f"{node.name}:{label}")
+
+
+def _per_channel(scale: np.ndarray) -> np.ndarray:
+    return scale.reshape(-1 if scale.size > 1 else ())
+
+
+def _quantize_activations(editor: Editor, placement: Placement, quantizers: dict[str, Quantizer]) -> None:
+    graph = editor.model.graph
+    values = {value.name: value for value in (*graph.inputs, *(x for node in graph for x in node.outputs))}
+    grids = {
+        name: (
+            editor.constant(quantizer.scale, f"{name}:scale", np.float32),
+            editor.constant(quantizer.zero_point, f"{name}:zero", np.int8 if quantizer.signed else np.uint8),
+        )
+        for name, quantizer in quantizers.items()
+    }
+    for name, owner in placement.quantizer.items():
+        value, grid, everyone = values[name], grids[owner], name in placement.integer_outputs
+        uses = [use for use in value.uses() if everyone or use.node.name in placement.integer_nodes]
+        quantize = editor.before(graph[0]).node("QuantizeLinear", value, *grid)
+        if (producer := value.producer()) is not None:
+            producer.append(quantize)
+        integers = quantize.outputs[0]
+        for node, index in uses:
+            if op(node) in ("Shape", "Size"):
+                node.replace_input_with(index, integers)
+                continue
+            restored = editor.before(node).add("DequantizeLinear", integers, *grid)
+            if node.name not in placement.integer_nodes and _would_be_quantized(node):
+                restored = editor.add("Sum", restored)
+            node.replace_input_with(index, restored)
+        if everyone and value.is_graph_output():
+            restore = editor.before(quantize).node("DequantizeLinear", integers, *grid)
+            quantize.append(restore)
+            editor.replace(value, restore.outputs[0])
+            quantize.replace_input_with(0, value)
+
+
+def _would_be_quantized(node: ir.Node) -> bool:
+    """The runtime rounds the float weights of a layer that sits between two quantizers, badly and without being asked.
+
+    A Sum of one input, which its optimizer leaves alone, keeps them apart.
+    """
+    return op(node) in ("Conv", "ConvTranspose", "MatMul", "Gemm")

@@ -1,0 +1,120 @@
+"""A model as methods see it: layers with weights, and the data flow between them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from featherweight.engine.core.window import Window
+
+Mode = Literal["static", "dynamic", "weight_only", "float"]
+INTEGER_MODES: tuple[Mode, ...] = ("static", "dynamic")
+LayerKind = Literal["conv", "conv_transpose", "linear", "embedding", "recurrent"]
+
+
+class Role(Enum):
+    """What a node means to a run of integer kernels."""
+
+    LAYER = auto()
+    CLAMP = auto()
+    """A ReLU or a clip: a quantizer after it does its work."""
+    SELECT = auto()
+    """Moves or picks values, so its output can keep its input's quantizer."""
+    MIX = auto()
+    """Has an integer kernel, and needs a quantizer of its own: an add, an average pool, a concat."""
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    role: Role
+    inputs: tuple[str, ...]
+    """The tensors whose values it reads, constants apart."""
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A product with constant weights, and its bias."""
+
+    name: str
+    kind: LayerKind
+    op: str
+    input: str
+    shape: tuple[int, int, int]
+    """Groups, output channels per group, and weights per output channel."""
+    weights: Callable[[], np.ndarray]
+    """Reads them in that shape. A convolution's run by kernel position, then by input channel."""
+    bias: Callable[[], np.ndarray | None]
+    modes: tuple[Mode, ...]
+    """What the back end can write for it, most aggressive first."""
+    restriction: str | None = None
+    """Why no integer kernel is among the modes."""
+    window: Window | None = None
+    positions: int = 1
+    """How often it is applied to one example batch."""
+    observable: bool = False
+    """Whether its input can be streamed and read as vectors."""
+    rescales_freely: bool = False
+    """Whether scaling its input's channels can be folded into what computes them."""
+    upstream: str | None = None
+    """The layer that would absorb those scales, if it is a layer."""
+    source_names: tuple[str, ...] = ()
+    """What its node and its weights are called in the user's model."""
+    aliases: frozenset[str] = frozenset()
+    """Names by which a runtime's kernel may refer to it."""
+
+    @property
+    def parameters(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def work(self) -> int:
+        """Multiply-adds for one example batch."""
+        return 0 if self.kind == "embedding" else self.parameters * self.positions
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.kind == "conv" and self.shape[1:] == (1, self.taps)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.window.kernel) if self.window else 1
+
+    def per_weight(self, per_channel: np.ndarray) -> np.ndarray:
+        """Spreads one value per input channel so that it broadcasts against the weights."""
+        return np.tile(per_channel.reshape(self.shape[0], 1, -1), self.taps)
+
+    def channel_peaks(self, weights: np.ndarray) -> np.ndarray:
+        """The largest magnitude that each input channel is multiplied by."""
+        return np.abs(weights).max(1).reshape(self.shape[0], self.taps, -1).max(1).ravel()
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    """In execution order. A layer's node has the layer's name."""
+    layers: dict[str, Layer]
+    outputs: tuple[str, ...]
+    output_parts: dict[str, np.ndarray] = field(default_factory=dict)
+    """For an output that joins several tensors: each element's part number, broadcastable against it."""
+
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for tensor in dict.fromkeys(node.inputs):
+                readers[tensor].append(node)
+        return readers
+
+    @property
+    def work(self) -> int:
+        return sum(layer.work for layer in self.layers.values())

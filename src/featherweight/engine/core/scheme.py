@@ -1,0 +1,97 @@
+"""Integer grids, and the mapping of real numbers onto them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from featherweight.engine.core.errors import InputError
+
+Granularity = Literal["tensor", "channel", "group"]
+
+# Keeps the product of two scales a normal float32.
+SMALLEST_SCALE = 1e-18
+
+
+@dataclass(frozen=True)
+class Scheme:
+    bits: int = 8
+    signed: bool = True
+    symmetric: bool = True
+    narrow: bool = True
+    """Leaves out the lowest integer, so that a symmetric grid reaches equally far both ways."""
+    granularity: Granularity = "channel"
+    group_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.bits <= 8:
+            raise InputError(f"A scheme has 2 to 8 bits, not {self.bits}.")
+        if self.granularity not in ("tensor", "channel", "group"):
+            raise InputError(f"A scheme's granularity is tensor, channel or group, not {self.granularity!r}.")
+        if (self.granularity == "group") != (self.group_size is not None and self.group_size > 0):
+            raise InputError("A positive group size goes with group granularity, and only with it.")
+
+    @property
+    def lowest(self) -> int:
+        return (-(2 ** (self.bits - 1)) if self.signed else 0) + self.narrow
+
+    @property
+    def highest(self) -> int:
+        return 2 ** (self.bits - self.signed) - 1
+
+    @property
+    def dtype(self) -> type[np.integer]:
+        return np.int8 if self.signed else np.uint8
+
+    @property
+    def fits_integer_kernels(self) -> bool:
+        """As a scheme for weights; any other is good for storing them only."""
+        return self.signed and self.symmetric and self.granularity != "group"
+
+    def grid(self, low: np.ndarray | float, high: np.ndarray | float) -> Grid:
+        """The finest grid that covers [low, high] and holds zero exactly."""
+        low, high = np.minimum(low, 0.0, dtype=np.float64), np.maximum(high, 0.0, dtype=np.float64)
+        if self.symmetric:
+            middle = 0 if self.signed else 2 ** (self.bits - 1)
+            scale = np.maximum(high / (self.highest - middle), low / (self.lowest - middle))
+            zero_point = np.full(scale.shape, middle)
+        else:
+            scale = (high - low) / (self.highest - self.lowest)
+            zero_point = np.rint(self.lowest - low / np.maximum(scale, SMALLEST_SCALE))
+        scale = np.maximum(scale, SMALLEST_SCALE)
+        return Grid(self, np.asarray(scale, np.float32), np.asarray(zero_point, self.dtype))
+
+    def largest(self, matrix: np.ndarray) -> np.ndarray:
+        """The maximum of each set of weights that share a scale, broadcastable to `matrix` [..., channel, weight]."""
+        if self.granularity == "tensor":
+            return matrix.max(keepdims=True)
+        if self.group_size is None:
+            return matrix.max(-1, keepdims=True)
+        width = matrix.shape[-1]
+        groups = np.maximum.reduceat(matrix, np.arange(0, width, self.group_size), axis=-1)
+        return np.repeat(groups, self.group_size, axis=-1)[..., :width]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """real = scale * (integer - zero_point)"""
+
+    scheme: Scheme
+    scale: np.ndarray
+    zero_point: np.ndarray
+
+    def quantize(self, values: np.ndarray) -> np.ndarray:
+        integers = np.rint(values / self.scale) + self.zero_point
+        return np.clip(integers, self.scheme.lowest, self.scheme.highest).astype(self.scheme.dtype)
+
+    def dequantize(self, integers: np.ndarray) -> np.ndarray:
+        return (integers.astype(np.float32) - self.zero_point) * self.scale
+
+    def simulate(self, values: np.ndarray) -> np.ndarray:
+        return self.dequantize(self.quantize(values))
+
+
+WEIGHTS = Scheme()
+ACTIVATIONS = Scheme(signed=False, symmetric=False, narrow=False, granularity="tensor")

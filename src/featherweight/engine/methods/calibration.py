@@ -1,0 +1,160 @@
+"""Streams calibration batches through a model, and keeps summaries whose size does not depend on their number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from featherweight.engine.core.graph import Layer
+from featherweight.engine.core.histogram import Histogram
+from featherweight.engine.core.placement import place
+from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.roles import Format
+from featherweight.engine.core.signature import Arrays
+from featherweight.engine.core.window import Window
+
+_SAMPLES = 256
+_VECTORS_PER_BATCH = 256
+_COUNTED_PER_BATCH = 32768
+_GRAM_BYTES_PER_PASS = 550_000_000
+_GRAM_CHUNK = 512
+
+# Layers with the same view read the same vectors.
+View = tuple[str, Window | None, int]
+
+
+@dataclass(frozen=True)
+class Batches:
+    count: int
+    read: Callable[[], Iterable[Arrays]]
+
+
+class InputSummary:
+    """What one layer's input is like. Vectors are [group, vector, weight], as the layer's weights are."""
+
+    def __init__(self, layer: Layer, batches: int) -> None:
+        groups, _, width = layer.shape
+        self._layer, self._quota = layer, -(-_SAMPLES // batches)
+        self._rng = np.random.default_rng(0)
+        self.low, self.high = np.zeros((2, groups * width // layer.taps), np.float32)
+        """Per channel."""
+        self._total, self._count = np.zeros((groups, width)), 0
+        self._samples = np.empty((groups, _SAMPLES, width), np.float32)
+        self._ranges = np.empty((2, _SAMPLES, 1), np.float32)
+        self._kept = 0
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._total / max(self._count, 1)
+
+    @property
+    def samples(self) -> np.ndarray:
+        return self._samples[:, : self._kept]
+
+    @property
+    def sample_ranges(self) -> np.ndarray:
+        """The lows and the highs of the batches that the samples came from, as dynamic quantization sees them."""
+        return self._ranges[:, : self._kept]
+
+    def add(self, tensor: np.ndarray) -> None:
+        if not tensor.size or not np.isfinite(tensor.sum()):
+            return
+        channel = 1 if self._layer.window else tensor.ndim - 1
+        others = tuple(axis for axis in range(tensor.ndim) if axis != channel)
+        low, high = tensor.min(others), tensor.max(others)
+        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+        found = vectors(self._layer, tensor, _VECTORS_PER_BATCH // 4, self._rng)
+        self._total += found.sum(1)
+        self._count += found.shape[1]
+        count = min(self._quota, found.shape[1], _SAMPLES - self._kept)
+        new = slice(self._kept, self._kept + count)
+        self._samples[:, new] = found[:, self._rng.choice(found.shape[1], count, replace=False)]
+        self._ranges[0, new], self._ranges[1, new] = low.min(), high.max()
+        self._kept += count
+
+
+def vectors(layer: Layer, tensor: np.ndarray, at_most: int, rng: np.random.Generator) -> np.ndarray:
+    if layer.window:
+        return layer.window.patches(tensor, layer.shape[0], at_most, rng)
+    rows = tensor.reshape(-1, tensor.shape[-1])
+    return rows[None] if len(rows) <= at_most else rows[None, rng.choice(len(rows), at_most, replace=False)]
+
+
+def view_of(layer: Layer) -> View:
+    return layer.input, layer.window, layer.shape[0]
+
+
+class Calibration:
+    """Runs the model only when a summary is first asked for."""
+
+    def __init__(self, model: Format, batches: Batches, progress: Progress) -> None:
+        self._model, self._batches, self._progress = model, batches, progress
+
+    def input_of(self, layer: Layer) -> InputSummary:
+        return self._observed[0][view_of(layer)]
+
+    def histogram(self, tensor: str) -> Histogram:
+        return self._observed[1][tensor]
+
+    @cached_property
+    def _observed(self) -> tuple[dict[View, InputSummary], dict[str, Histogram]]:
+        graph = self._model.graph
+        layers = [layer for layer in graph.layers.values() if layer.observable]
+        inputs = {view_of(layer): InputSummary(layer, self._batches.count) for layer in layers}
+        # With fewer static layers, the quantized tensors are a subset of these.
+        histograms = {tensor: Histogram() for tensor in place(graph, {layer.name for layer in layers}).quantizer}
+        for tensors in self._stream(list(histograms), "Observing ranges"):
+            for name, histogram in histograms.items():
+                histogram.add(tensors[name], _COUNTED_PER_BATCH)
+            for view, summary in inputs.items():
+                summary.add(tensors[view[0]])
+        return inputs, histograms
+
+    def grams(self, layers: Sequence[Layer]) -> Iterator[tuple[Layer, np.ndarray]]:
+        """Each layer's sum of x xᵀ. They are large, so they are gathered a few at a time and not kept."""
+        passes: list[dict[View, list[Layer]]] = []
+        room = 0
+        for layer in layers:
+            if not passes or view_of(layer) not in passes[-1]:
+                size = 4 * layer.shape[0] * layer.shape[2] * (layer.shape[2] + _GRAM_CHUNK)
+                if size > room:
+                    passes.append({})
+                    room = _GRAM_BYTES_PER_PASS
+                room -= size
+            passes[-1].setdefault(view_of(layer), []).append(layer)
+        for views in passes:
+            sums = {view: _GramSum(readers[0]) for view, readers in views.items()}
+            for tensors in self._stream([view[0] for view in views], "Observing correlations"):
+                for view, total in sums.items():
+                    total.add(tensors[view[0]])
+            for view, readers in views.items():
+                gram = sums.pop(view).finish()
+                yield from ((layer, gram) for layer in readers)
+
+    def _stream(self, tensors: list[str], description: str) -> Iterator[Arrays]:
+        return self._progress.track(self._model.stream(tensors, self._batches.read()), description, self._batches.count)
+
+
+class _GramSum:
+    def __init__(self, layer: Layer) -> None:
+        groups, _, width = layer.shape
+        self._layer, self._rng = layer, np.random.default_rng(0)
+        self._sum = np.zeros((groups, width, width), np.float32)
+        self._waiting: list[np.ndarray] = []
+
+    def add(self, tensor: np.ndarray) -> None:
+        if tensor.size and np.isfinite(tensor.sum()):
+            self._waiting.append(vectors(self._layer, tensor, _VECTORS_PER_BATCH, self._rng))
+        # A product of a few vectors would spend its time on passing over the sum.
+        if sum(part.shape[1] for part in self._waiting) >= _GRAM_CHUNK:
+            self.finish()
+
+    def finish(self) -> np.ndarray:
+        if self._waiting:
+            stacked = np.concatenate(self._waiting, axis=1)
+            self._sum += stacked.transpose(0, 2, 1) @ stacked
+            self._waiting = []
+        return self._sum

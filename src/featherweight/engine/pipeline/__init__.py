@@ -1,0 +1,1 @@
+"""Whole jobs: load, search, verify, write."""

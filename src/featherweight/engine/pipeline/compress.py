@@ -1,0 +1,104 @@
+"""`featherweight.compress`: checks a user's options, and makes a job of them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.files import Scratch
+from featherweight.engine.core.plan import Plan
+from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.target import resolve_target
+from featherweight.engine.data.dataset import Dataset
+from featherweight.engine.data.metrics import MetricFunction
+from featherweight.engine.data.readers import open_dataset
+from featherweight.engine.pipeline import options
+from featherweight.engine.pipeline.job import Job, run_job
+from featherweight.engine.pipeline.result import Result, check_output_folder
+from featherweight.engine.pipeline.source import open_source
+from featherweight.engine.tuning.budget import parse_budget
+from featherweight.engine.tuning.space import Space
+
+FilePath = str | os.PathLike[str]
+
+# Calibration and probing never use more rows than the first; the second keeps scoring quick.
+_ENOUGH_TO_CALIBRATE, _MOST_HELD_OUT = 640, 2000
+
+
+def compress(
+    model: object,
+    data: object,
+    *,
+    eval_data: object = None,
+    metric: str | MetricFunction | None = None,
+    max_drop: str | float | None = None,
+    min_score: float | None = None,
+    goal: str = "speed",
+    min_speedup: float | None = None,
+    max_size: str | int | None = None,
+    methods: str | Sequence[str] = "quantize",
+    keep_float: str | Sequence[str] | None = None,
+    standard_ops: bool = False,
+    plan: FilePath | None = None,
+    input_columns: str | Sequence[str] | None = None,
+    label_column: str | None = None,
+    time_limit: str | float | None = None,
+    threads: int = 1,
+    batch: int | None = None,
+    target: str | None = None,
+    runtime: str = "onnxruntime",
+    out: FilePath | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """The fastest (or smallest) model within the budget, or the original if there is none.
+
+    The options are those of `featherweight compress`. Nothing is written unless `out` is given or the result is saved.
+    Bad input raises `InputError`. A missed `min_speedup` or `max_size` is listed in `result.report.missed`.
+    """
+    started, progress, scratch = time.monotonic(), progress or Progress(), Scratch()
+    aim = options.parse_goal(goal, min_speedup, max_size, time_limit)
+    space, cpu = Space(rules=options.keep_float_rules(keep_float)), resolve_target(target)
+    options.check_methods(methods)
+    options.positive(threads, "--threads")
+    if runtime != "onnxruntime":
+        raise InputError(f"Expected --runtime onnxruntime, found {runtime!r}.")
+    if plan is not None and space.rules:
+        raise InputError("--plan already says which layers stay in float. Leave out --keep-float, or edit the plan.")
+    recipe = None if plan is None else Plan.load(Path(plan)).recipe
+    if out is not None:
+        check_output_folder(
+            Path(out), tuple(Path(x) for x in (model, data, eval_data, plan) if isinstance(x, str | os.PathLike))
+        )
+
+    source = open_source(model, scratch.path, progress)
+    batch = options.deployed_batch(batch, source.signature)
+    read = partial(
+        open_dataset,
+        signature=source.signature,
+        scratch=scratch.path,
+        preprocessor=source.preprocessor,
+        input_columns=options.column_names(input_columns),
+        label_column=label_column,
+    )
+    if eval_data is None:
+        rows, held_out = _hold_out(read(data, limit=_ENOUGH_TO_CALIBRATE + _MOST_HELD_OUT))
+    else:
+        rows, held_out = read(data, limit=_MOST_HELD_OUT), read(eval_data)
+    budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
+    job = Job(
+        source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads, batch=batch
+    )
+    return run_job(replace(job, out=None if out is None else Path(out), progress=progress, started=started))
+
+
+def _hold_out(data: Dataset) -> tuple[Dataset, Dataset]:
+    if len(data) < 2:
+        raise InputError("Expected at least 2 rows, to calibrate and to score on, found 1. A few hundred work best.")
+    data = data.shuffled(seed=1)
+    held = min(len(data) - min(len(data) // 2, _ENOUGH_TO_CALIBRATE), _MOST_HELD_OUT)
+    return data[held:], data[:held]

@@ -1,0 +1,178 @@
+"""Takes the closing measurements, and puts what a search found into the report's form."""
+
+from __future__ import annotations
+
+import math
+import platform
+import time
+from dataclasses import dataclass, field
+from importlib import import_module
+
+from featherweight._version import __version__
+from featherweight.engine.core.graph import INTEGER_MODES, Layer
+from featherweight.engine.core.parallel import usable_cores
+from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.core.target import Target, cpu_name, host_target
+from featherweight.engine.report import formatting
+from featherweight.engine.report.schema import BudgetSummary, Environment, LayerSummary, Measurement, Report
+from featherweight.engine.tuning.choose_methods import DESCRIPTIONS
+from featherweight.engine.tuning.layer_times import count_kernels, layer_times
+from featherweight.engine.tuning.space import Goal, Space
+from featherweight.engine.tuning.verdict import Baseline
+from featherweight.engine.tuning.workbench import Workbench
+
+_CLOSING_RACE_SECONDS = 6
+
+
+@dataclass
+class Findings:
+    model: str
+    target: Target
+    space: Space
+    batch: int
+    baseline: Baseline
+    started: float
+    warnings: list[str]
+    stopped: str | None = None
+    """Why the search ended early."""
+    slower: set[str] = field(default_factory=set)
+    replayed: bool = False
+
+
+def build_report(bench: Workbench, findings: Findings) -> Report:
+    best, baseline, goal = bench.best, findings.baseline, bench.goal
+    # Timed afresh: the race that picked the winner is biased in its favour.
+    timings = bench.race(bench.original, *([best.artifact] if best else []), seconds=_CLOSING_RACE_SECONDS)
+    kernels = count_kernels(bench.kernels(bench.original))
+    original = result = Measurement(
+        baseline.score, timings[0].latency_ms, timings[0].p95_ms, bench.original.bytes, *kernels
+    )
+    verdict = best.verdict if best else None
+    if best and verdict:
+        kernels = count_kernels(bench.kernels(best.artifact))
+        result = Measurement(
+            verdict.score, timings[1].latency_ms, timings[1].p95_ms, best.bytes, *kernels, verdict.interval
+        )
+    limits = baseline.metric, baseline.higher_is_better, baseline.limit, baseline.description, baseline.rows
+    return Report(
+        findings.model,
+        environment(findings.target, bench.threads, findings.batch),
+        BudgetSummary(*limits, goal.kind, goal.min_speedup, goal.max_bytes),
+        original,
+        result,
+        speedup=timings[-1].speedup,
+        compressed=best is not None,
+        methods=_methods(bench),
+        layers=_layers(bench, findings),
+        trials=bench.history.trials,
+        chosen_trial=best.trial if best else None,
+        classes=verdict.classes if verdict else [],
+        changed_rows=verdict.changed_rows if verdict else [],
+        notes=_notes(bench, findings),
+        missed=_missed(goal, timings[-1].speedup, result.bytes),
+        seconds=time.monotonic() - findings.started,
+    )
+
+
+def environment(target: Target, threads: int, batch: int) -> Environment:
+    versions = {"featherweight": __version__, "python": platform.python_version()}
+    for package in ("onnxruntime", "onnx", "numpy"):
+        # Variants such as onnxruntime-gpu install the same module under another name.
+        versions[package] = getattr(import_module(package), "__version__", "unknown")
+    system = f"{platform.system()} {platform.machine()}"
+    return Environment(cpu_name(), usable_cores(), host_target().name, target.name, threads, batch, system, versions)
+
+
+def _methods(bench: Workbench) -> list[str]:
+    if bench.best is None:
+        return []
+    plan, recipe = bench.best.plan, bench.best.recipe
+    rewrites = {option.name: option.description for option in bench.planner.stage(Recipe()).model.optional_rewrites()}
+    used = {
+        "rescaling": len(plan.rewrites) > 0 and plan.rewrites[-1].tensors is not None,
+        "observer": bool(plan.activations),
+        "rounding": recipe.rounding != "nearest" and bool(plan.weights),
+        "correct_bias": recipe.correct_bias and bool(plan.weights),
+    }
+    methods = [DESCRIPTIONS[name, getattr(recipe, name)] for name, is_used in used.items() if is_used]
+    return [rewrites.get(rewrite.name, rewrite.name) for rewrite in recipe.rewrites] + methods
+
+
+def _layers(bench: Workbench, findings: Findings) -> list[LayerSummary]:
+    recipe = bench.best.recipe if bench.best else Recipe()
+    stage = bench.planner.stage(recipe)
+    kernels = bench.kernels(bench.in_float(recipe).artifact)
+    times, total = layer_times(stage.model.graph, kernels), sum(kernel.milliseconds for kernel in kernels) or 1
+    summaries = []
+    for name, layer in stage.model.graph.layers.items():
+        mode = recipe.mode(name)
+        sqnr = None if mode == "float" else -10 * math.log10(max(stage.noise(layer, recipe, mode), 1e-20))
+        reason = None if mode in INTEGER_MODES else _reason(layer, recipe, bench, findings)
+        summaries.append(LayerSummary(name, layer.op, mode, layer.parameters, times[name] / total, sqnr, reason))
+    return summaries
+
+
+def _reason(layer: Layer, recipe: Recipe, bench: Workbench, findings: Findings) -> str:
+    start, mode = findings.space.choice(layer).mode, recipe.mode(layer.name)
+    if (rule := findings.space.rule_for(layer)) and start == mode:
+        return f"asked for by {rule.source}"
+    if layer.restriction and (start == mode or bench.best is None):
+        return layer.restriction
+    if bench.best is None:
+        return "the original model was kept"
+    if findings.replayed:
+        return "the given plan says so"
+    if start == mode:
+        return "it has no integer kernel of the kind asked for"
+    if layer.name in findings.slower and (mode == "weight_only" or not recipe.layers):
+        return "its integer kernel measured slower than float"
+    return "it did the most harm for what it saved" if recipe.layers else "no quantized candidate was kept"
+
+
+def _notes(bench: Workbench, findings: Findings) -> list[str]:
+    notes, best = list(findings.warnings), bench.best
+    if findings.stopped:
+        notes.append(f"The search ended early, because {findings.stopped}.")
+    if best is None:
+        notes.append(_why_unchanged(bench, findings))
+    elif best.verdict and best.verdict.rows_needed:
+        notes.append(
+            f"The score is within budget, but {best.verdict.rows:,} rows are too few to be sure: its 95% interval "
+            f"crosses the limit. About {best.verdict.rows_needed:,} rows of --eval-data would settle it."
+        )
+    host = host_target()
+    if findings.target.name != host.name:
+        notes.append(f"Written for {findings.target.name}, but scored and timed on {host.name}. Run `compare` there.")
+    if best and not findings.target.limit_pairs:
+        notes.append(
+            "These weights can saturate on an x86 CPU without VNNI. For a file that is safe there, drop --target."
+        )
+    return notes
+
+
+def _why_unchanged(bench: Workbench, findings: Findings) -> str:
+    passed = [candidate for candidate in bench.scored if candidate.passed and candidate.timing]
+    if passed and bench.goal.kind == "speed":
+        fastest = max(candidate.timing.speedup for candidate in passed if candidate.timing)
+        return (
+            f"Nothing within budget was clearly faster: the best ran at {formatting.factor(fastest)} the original's "
+            "speed. A larger budget or --batch may help, and --goal size makes the file smaller."
+        )
+    if passed:
+        return "Nothing within budget was smaller than the original. A larger budget may help."
+    if errors := [candidate.error for candidate in bench.scored if candidate.error]:
+        return f"No candidate within budget could be run. {errors[0]}"
+    if findings.stopped:
+        return "No candidate had been verified within budget by then."
+    if bench.scored:
+        return f"No candidate kept {findings.baseline.description}. A larger budget may help."
+    return "The model has no layer that can be quantized."
+
+
+def _missed(goal: Goal, speedup: float, size: int) -> list[str]:
+    missed = []
+    if goal.min_speedup is not None and speedup < goal.min_speedup:
+        missed.append(f"--min-speedup is {goal.min_speedup:g}, and the result has {formatting.factor(speedup)}.")
+    if goal.max_bytes is not None and size > goal.max_bytes:
+        missed.append(f"--max-size is {formatting.size(goal.max_bytes)}, and the result has {formatting.size(size)}.")
+    return missed

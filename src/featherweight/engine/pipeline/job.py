@@ -1,0 +1,145 @@
+"""One compression, from a checked request to its result. Every door ends here."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from featherweight.engine.backends.onnx.runtime import OnnxRuntime
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.files import Scratch, file_hash
+from featherweight.engine.core.graph import Graph
+from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.core.store import TensorStore
+from featherweight.engine.core.target import Target, resolve_target
+from featherweight.engine.data.dataset import Dataset
+from featherweight.engine.methods.planner import Planner
+from featherweight.engine.pipeline.findings import Findings, build_report
+from featherweight.engine.pipeline.loading import example_batch, load_format
+from featherweight.engine.pipeline.result import HISTORY, Result
+from featherweight.engine.pipeline.source import Source
+from featherweight.engine.tuning.budget import Budget
+from featherweight.engine.tuning.clock import Clock, SearchOver
+from featherweight.engine.tuning.history import History
+from featherweight.engine.tuning.judge import FunctionJudge, PairedJudge
+from featherweight.engine.tuning.samples import choose_samples
+from featherweight.engine.tuning.search import Search
+from featherweight.engine.tuning.space import Goal, Space
+from featherweight.engine.tuning.workbench import Workbench
+
+# If scoring the original takes longer, a first plain candidate is not worth scoring only to have one early.
+_QUICK_SCORING_SECONDS = 60
+
+
+@dataclass
+class Job:
+    source: Source
+    data: Dataset
+    """To calibrate on."""
+    evaluation: Dataset | Callable[[Path], float]
+    """Rows to score on, or a function that scores a written model."""
+    budget: Budget
+    scratch: Scratch
+    goal: Goal = field(default_factory=Goal)
+    space: Space = field(default_factory=Space)
+    target: Target = field(default_factory=lambda: resolve_target(None))
+    recipe: Recipe | None = None
+    """Applied without a search."""
+    standard_ops: bool = False
+    calibration_rows: int | None = None
+    threads: int = 1
+    batch: int = 1
+    out: Path | None = None
+    progress: Progress = field(default_factory=Progress)
+    started: float = field(default_factory=time.monotonic)
+
+
+def run_job(job: Job) -> Result:
+    clock = Clock(job.progress)
+    bench, judge = _prepare(replace(job, progress=clock))
+    started = time.monotonic()
+    baseline = judge.baseline(bench.original.path)
+    quick = time.monotonic() - started < _QUICK_SCORING_SECONDS or job.goal.seconds is not None
+    for warning in judge.warnings:
+        job.progress.note(warning)
+    findings = Findings(job.source.name, job.target, job.space, job.batch, baseline, job.started, list(judge.warnings))
+    search = Search(bench, job.space)
+    try:
+        with clock.limited(job.started, job.goal.seconds):
+            if job.recipe is None:
+                search.run(verify_early=quick and job.goal.kind != "integers")
+            else:
+                bench.verify(bench.build(job.recipe, "the given plan"))
+    except SearchOver as reason:
+        findings.stopped = str(reason)
+    except KeyboardInterrupt:
+        findings.stopped = "it was interrupted"
+        job.progress.note("Interrupted: keeping the best verified model so far.")
+    findings.slower, findings.replayed = search.slower, job.recipe is not None
+    result = Result(bench, job.scratch)
+    if job.out:
+        result.save_model(job.out)  # before the closing measurements, which a second Ctrl-C may cut short
+    result.report = build_report(bench, findings)
+    if job.out:
+        result.save_report(job.out)
+    result.release_scratch()
+    return result
+
+
+def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
+    """Everything that can refuse the input happens here, before any long work."""
+    source, scratch, runtime, progress = job.source, job.scratch.path, OnnxRuntime(), job.progress
+    original = source.artifact
+    with progress.task("Reading the model"):
+        example = example_batch(source, job.data)
+        judge = _judge(job, runtime, None)
+        judge.check(original.path)
+        model = load_format(source, example, scratch, standard_ops=job.standard_ops)
+        graph = model.graph
+    _check_rules(job.space, graph)
+    rows = len(next(iter(example.values())))
+    deployed = job.evaluation if isinstance(job.evaluation, Dataset) else job.data
+    samples = choose_samples(
+        job.data, deployed, source.signature, job.batch, example, graph.work / rows, job.calibration_rows
+    )
+    store = TensorStore(scratch / "tensors")
+    planner = Planner(model, file_hash(original.path), samples.calibration, job.target, store, progress)
+    if job.recipe is not None:
+        _check_recipe(job.recipe, planner.stage(Recipe(job.recipe.rewrites)).model.graph)
+    history = History((job.out or scratch) / HISTORY)
+    judge = _judge(job, runtime, graph)
+    return Workbench(original, planner, runtime, judge, samples, history, job.goal, job.threads, progress), judge
+
+
+def _judge(job: Job, runtime: OnnxRuntime, graph: Graph | None) -> PairedJudge | FunctionJudge:
+    if not isinstance(job.evaluation, Dataset):
+        return FunctionJudge(job.evaluation, job.budget)
+    return PairedJudge(
+        runtime,
+        job.evaluation,
+        job.budget,
+        batch=job.batch,
+        scratch=job.scratch.path,
+        progress=job.progress,
+        parts=graph.output_parts if graph else None,
+        class_names=job.source.class_names,
+    )
+
+
+def _check_rules(space: Space, graph: Graph) -> None:
+    for rule in space.rules:
+        if rule.required and not any(map(rule.matches, graph.layers.values())):
+            names = ", ".join(list(graph.layers)[:3])
+            raise InputError(f"{rule.source} matches no layer. They are named like {names}; `inspect` lists them all.")
+
+
+def _check_recipe(recipe: Recipe, graph: Graph) -> None:
+    for name, choice in recipe.layers.items():
+        if name not in graph.layers or choice.mode not in graph.layers[name].modes:
+            raise InputError(
+                f"The plan has a {choice.mode} layer {name}, and this model has none. "
+                "A plan fits only models exported like its own; leave --plan out to search afresh."
+            )

@@ -1,0 +1,68 @@
+"""What a compression hands back."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from featherweight.engine.backends.onnx.files import publish
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.files import Scratch, write_text
+from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.report.json_report import to_json
+from featherweight.engine.report.page import to_html
+from featherweight.engine.report.schema import Report
+from featherweight.engine.tuning.workbench import Workbench
+
+MODEL, PLAN, HISTORY, PAGE, REPORT = "model.onnx", "plan.json", "history.jsonl", "report.html", "report.json"
+
+
+class Result:
+    report: Report
+
+    def __init__(self, bench: Workbench, scratch: Scratch) -> None:
+        self.artifact = bench.best.artifact if bench.best else bench.original
+        self.plan = bench.best.plan if bench.best else bench.planner.plan(Recipe())
+        self._inputs, self._store, self._history = bench.original.files, bench.planner.store, bench.history
+        self._scratch = scratch
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """The very model that was verified."""
+        return onnx.load(self.artifact.path)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the model, its plan, the history and the reports."""
+        check_output_folder(Path(folder), self._inputs)
+        self.save_model(Path(folder))
+        self.save_report(Path(folder))
+
+    def save_model(self, folder: Path) -> None:
+        for stale in (PAGE, REPORT):  # they would describe another model
+            (folder / stale).unlink(missing_ok=True)
+        publish(self.artifact, folder / MODEL)
+        self.plan.save(folder / PLAN, self._store)
+        write_text(folder / HISTORY, self._history.text)
+
+    def save_report(self, folder: Path) -> None:
+        write_text(folder / REPORT, to_json(self.report))
+        write_text(folder / PAGE, to_html(self.report))
+
+    def release_scratch(self) -> None:
+        """Deletes the working files, which are many times the size of the result."""
+        self._store.keep_only(self.plan.tensor_keys)
+        for file in self._scratch.path.iterdir():
+            if file.is_file() and file not in self.artifact.files:
+                file.unlink()
+
+
+def check_output_folder(folder: Path, inputs: tuple[Path, ...]) -> None:
+    for name in (MODEL, PLAN, HISTORY, PAGE, REPORT):
+        if (folder / name).exists() and any(file.exists() and file.samefile(folder / name) for file in inputs):
+            raise InputError(f"Writing to {folder} would overwrite the input {folder / name}. Choose another --out.")
+    existing = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write to {folder}: {existing} is not a writable folder. Choose another --out.")

@@ -1,0 +1,55 @@
+"""Tries each accuracy-saving method in turn, and keeps it if the model's outputs come closer to the original's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.tuning.space import Space
+from featherweight.engine.tuning.workbench import Candidate, Workbench
+
+DESCRIPTIONS: dict[tuple[str, Any], str] = {
+    ("rescaling", "none"): "no rescaling",
+    ("rescaling", "equalize"): "cross-layer equalization",
+    ("rescaling", "smooth_folded"): "SmoothQuant where it folds away",
+    ("rescaling", "smooth"): "SmoothQuant",
+    ("observer", "minmax"): "min-max ranges",
+    ("observer", "mse"): "least-error ranges",
+    ("observer", "percentile"): "percentile ranges",
+    ("observer", "kl"): "KL ranges",
+    ("rounding", "nearest"): "rounding to nearest",
+    ("rounding", "feedback"): "error-compensating rounding",
+    ("correct_bias", False): "no bias correction",
+    ("correct_bias", True): "bias correction",
+}
+# Unfolded smoothing costs time, so it has to earn more.
+_WORTHWHILE_DB, _WORTH_A_MUL_DB = 0.05, 1.0
+
+
+def choose_methods(bench: Workbench, space: Space, best: Candidate) -> Candidate:
+    has_ranges = bool(best.plan.activations)
+    options: list[tuple[str, Any]] = [
+        *(("rescaling", option) for option in space.rescalings[1:]),
+        *(("observer", option) for option in space.observers[1:] if has_ranges),
+        *(("rounding", option) for option in space.roundings[1:]),
+        *(("correct_bias", option) for option in space.bias_corrections[1:]),
+    ]
+    tried = [_substance(bench, best.recipe)]
+    for name, option in bench.progress.track(options, "Trying methods", len(options)):
+        recipe = replace(best.recipe, **{name: option})
+        if (substance := _substance(bench, recipe)) in tried:
+            continue
+        tried.append(substance)
+        candidate = bench.build(recipe, DESCRIPTIONS[name, option])
+        kept = bench.probe(candidate) > best.fidelity + (_WORTH_A_MUL_DB if option == "smooth" else _WORTHWHILE_DB)
+        bench.record(candidate, "kept" if kept else "dropped")
+        best = candidate if kept else best
+        bench.discard_all_but(best)
+    return best
+
+
+def _substance(bench: Workbench, recipe: Recipe) -> object:
+    """Equal for recipes that give the same model, as when a method finds nothing to work on."""
+    plan = bench.planner.plan(recipe)
+    return plan.rewrites, plan.weights, plan.activations

@@ -1,0 +1,64 @@
+"""Keeps the exact rewrites that are really exact, and really faster, on this model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from featherweight.engine.core.errors import RuntimeFailure
+from featherweight.engine.core.recipe import LayerChoice, Recipe, Rewrite
+from featherweight.engine.core.signature import Arrays
+from featherweight.engine.data.metrics import fidelity_db
+from featherweight.engine.tuning.space import Space
+from featherweight.engine.tuning.workbench import Candidate, Workbench
+
+_EXACT_DB = 70
+# The speed-up needed: a rewrite that removes work only has to be no slower, beyond doubt.
+_REMOVING, _REARRANGING = 0.97, 1.005
+
+
+def choose_rewrites(bench: Workbench, space: Space) -> Recipe:
+    planner, recipe = bench.planner, Recipe()
+    model = planner.stage(recipe).model
+    spared = tuple(name for name, layer in model.graph.layers.items() if space.rule_for(layer))
+    timed = bench.goal.kind != "integers"
+    options = [option for option in model.optional_rewrites() if timed or option.removes_work]
+    expected: list[Arrays] = []
+    current: Candidate | None = None
+    for option in bench.progress.track(options, "Trying exact rewrites", len(options)):
+        trial = replace(recipe, rewrites=(*recipe.rewrites, Rewrite(option.name, spared)))
+        if planner.stage(trial) is planner.stage(recipe):
+            continue
+        expected = expected or bench.outputs(bench.in_float(recipe).artifact, bench.samples.shapes)
+        exact = bench.build(trial, option.description, standalone=False)
+        if not _is_exact(bench, exact, expected):
+            bench.record(exact, "dropped, since it changes the outputs")
+            continue
+        if timed:
+            current = current or bench.build(_quick(bench, space, recipe), "no rewrite")
+            candidate = bench.build(_quick(bench, space, trial), option.description)
+            speedup = bench.speedup(candidate, over=current)
+            kept = speedup >= (_REMOVING if option.removes_work else _REARRANGING)
+            bench.record(candidate, f"{speedup:.3f}× the speed, {'kept' if kept else 'dropped'}")
+            current = candidate if kept else current
+            bench.discard_all_but(current)
+            if not kept:
+                continue
+        recipe = trial
+    return recipe
+
+
+def _is_exact(bench: Workbench, candidate: Candidate, expected: list[Arrays]) -> bool:
+    try:
+        return fidelity_db(expected, bench.outputs(candidate.artifact, bench.samples.shapes), {}) >= _EXACT_DB
+    except RuntimeFailure as error:
+        candidate.error = str(error)
+        return False
+
+
+def _quick(bench: Workbench, space: Space, recipe: Recipe) -> Recipe:
+    """As fast as the result will be in the parts that rewrites touch, and needs no calibration."""
+    layers = bench.planner.stage(recipe).model.graph.layers
+    dynamic = [
+        name for name, layer in layers.items() if "dynamic" in layer.modes and space.choice(layer).mode != "float"
+    ]
+    return replace(recipe, layers=dict.fromkeys(dynamic, LayerChoice("dynamic")))

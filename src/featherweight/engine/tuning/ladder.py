@@ -1,0 +1,73 @@
+"""Orders the ways to give precision back, best value first, and finds how many of them the budget needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from featherweight.engine.core.graph import Mode
+
+ByMode = Mapping[str, Mapping[Mode, float]]
+
+_LEAST_COST = 1e-6
+# Candidates whose costs differ by less are not worth another trial.
+_RESOLUTION = 0.03
+
+
+@dataclass(frozen=True)
+class Rung:
+    modes: dict[str, Mode]
+    """Of the layers that have stepped back so far."""
+    harm: float
+    cost: float
+
+
+def build_ladder(harms: ByMode, costs: ByMode) -> list[Rung]:
+    """Each layer's modes are listed most aggressive first. Each rung moves the layer with the most harm per cost."""
+    modes = {name: list(by_mode) for name, by_mode in harms.items()}
+
+    def best_step(name: str) -> tuple[float, str, int]:
+        now = modes[name][0]
+        return max(
+            (
+                (harms[name][now] - harms[name][mode]) / max(costs[name][mode] - costs[name][now], _LEAST_COST),
+                name,
+                index,
+            )
+            for index, mode in enumerate(modes[name][1:], 1)
+        )
+
+    steps = {name: best_step(name) for name in modes if len(modes[name]) > 1}
+    rungs = [Rung({}, sum(harms[name][modes[name][0]] for name in modes), 0.0)]
+    while steps:
+        _, name, index = max(steps.values())
+        old, new, last = modes[name][0], modes[name][index], rungs[-1]
+        harm = max(last.harm - harms[name][old] + harms[name][new], 0.0)
+        rungs.append(Rung(last.modes | {name: new}, harm, last.cost + max(costs[name][new] - costs[name][old], 0)))
+        modes[name] = modes[name][index:]
+        if len(modes[name]) > 1:
+            steps[name] = best_step(name)
+        else:
+            del steps[name]
+    return rungs
+
+
+def climb(rungs: list[Rung], passes: Callable[[Rung], bool]) -> None:
+    """Tries rungs until the cheapest that passes is known well enough. The first is known to fail."""
+    failed, passed, shrink = 0, None, 2.0
+    while passed is None:
+        if failed == len(rungs) - 1:
+            return
+        enough = rungs[failed].harm / shrink
+        index = next((i for i in range(failed + 1, len(rungs)) if rungs[i].harm <= enough), len(rungs) - 1)
+        if passes(rungs[index]):
+            passed = index
+        else:
+            failed, shrink = index, shrink * 1.5
+    while passed - failed > 1 and rungs[passed].cost - rungs[failed].cost > _RESOLUTION:
+        middle = (rungs[passed].cost + rungs[failed].cost) / 2
+        index = min(range(failed + 1, passed), key=lambda i: abs(rungs[i].cost - middle))
+        if passes(rungs[index]):
+            passed = index
+        else:
+            failed = index

@@ -1,0 +1,127 @@
+"""The order in which candidates are tried."""
+
+from __future__ import annotations
+
+from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
+from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.tuning.choose_methods import choose_methods
+from featherweight.engine.tuning.choose_rewrites import choose_rewrites
+from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
+from featherweight.engine.tuning.layer_times import layer_times
+from featherweight.engine.tuning.sensitivity import Harms, measure_harms
+from featherweight.engine.tuning.space import Space
+from featherweight.engine.tuning.workbench import TIMING_NOISE, Candidate, Workbench
+
+# What the other of time and size counts for, as a tie-break.
+_MINOR = 0.02
+# Static ranges clip what calibration never saw, so each dB that they lose must buy this much speed.
+_SPEED_PER_DB = 0.01
+
+
+class Search:
+    def __init__(self, bench: Workbench, space: Space) -> None:
+        self._bench, self._space = bench, space
+        self.slower: set[str] = set()
+        """The layers that were taken off integer kernels because that saved time."""
+
+    def run(self, *, verify_early: bool) -> None:
+        """Leaves its result in the workbench. With `verify_early`, an interruption soon has a model to keep."""
+        bench = self._bench
+        base = choose_rewrites(bench, self._space)
+        recipe = self._space.first_recipe(self._graph(base), base)
+        if all(choice.mode == "float" for choice in recipe.layers.values()):
+            if base.rewrites:
+                bench.verify(bench.build(base, "rewrites only"))
+            return
+        current = bench.build(recipe, "plain int8")
+        if bench.probe(current) > -float("inf") and bench.goal.wants_speed:
+            current = self._without_slow_layers(current)
+        if verify_early:
+            bench.verify(current)
+        else:
+            bench.record(current)
+        refined = choose_methods(bench, self._space, current)
+        if refined is not current:
+            refined.description = "int8 with the methods kept"
+        static = self._faster_static(refined) if bench.goal.wants_speed else None
+        if not any(bench.verify(candidate) for candidate in (static, refined) if candidate):
+            self._fall_back(refined)
+        if bench.best is None and base.rewrites and bench.goal.kind == "speed":
+            bench.verify(bench.build(base, "rewrites only"))
+
+    def _graph(self, recipe: Recipe) -> Graph:
+        return self._bench.planner.stage(recipe).model.graph
+
+    def _times(self, candidate: Candidate) -> tuple[dict[str, float], dict[str, float], float]:
+        """Each layer's milliseconds in float and in the candidate, and the candidate's total."""
+        bench, graph = self._bench, self._graph(candidate.recipe)
+        in_float = bench.kernels(bench.in_float(candidate.recipe).artifact)
+        quantized = in_float if candidate.error else bench.kernels(candidate.artifact)
+        total = sum(kernel.milliseconds for kernel in quantized)
+        return layer_times(graph, in_float), layer_times(graph, quantized), max(total, 1e-6)
+
+    def _without_slow_layers(self, current: Candidate) -> Candidate:
+        """Narrow layers can be slower on integer kernels. With integer weights only, they run as in float."""
+        bench, (in_float, quantized, total) = self._bench, self._times(current)
+        slow = [x for x in in_float if current.recipe.mode(x) in INTEGER_MODES and quantized[x] > in_float[x]]
+        if sum(quantized[name] - in_float[name] for name in slow) < 0.005 * total:
+            return current
+        candidate = bench.build(
+            current.recipe.with_modes(dict.fromkeys(slow, "weight_only")), "int8 where it is faster"
+        )
+        speedup = bench.speedup(candidate, over=current)
+        if speedup < 1:
+            bench.record(candidate, f"{speedup:.3f}× the speed, dropped")
+            return current
+        bench.record(current, f"{1 / speedup:.3f}× the speed of leaving {len(slow)} slow layers out")
+        bench.probe(candidate)
+        self.slower = set(slow)
+        return candidate
+
+    def _faster_static(self, current: Candidate) -> Candidate | None:
+        bench, layers = self._bench, self._graph(current.recipe).layers
+        names = [name for name, layer in layers.items() if "static" in layer.modes and not self._space.rule_for(layer)]
+        modes: dict[str, Mode] = {name: "static" for name in names if current.recipe.mode(name) == "dynamic"}
+        if not modes or "static" not in self._space.first_modes or current.error:
+            return None
+        candidate = bench.build(current.recipe.with_modes(modes), "static ranges for matrix products")
+        lost, speedup = current.fidelity - bench.probe(candidate), bench.speedup(candidate, over=current)
+        if speedup > TIMING_NOISE + _SPEED_PER_DB * lost and speedup > 1:
+            return candidate
+        bench.record(candidate, f"{speedup:.3f}× the speed, dropped")
+        return None
+
+    def _fall_back(self, failed: Candidate) -> None:
+        bench = self._bench
+        harms = measure_harms(bench, failed.recipe)
+
+        def passes(rung: Rung) -> bool:
+            count = len(rung.modes)
+            candidate = bench.build(failed.recipe.with_modes(rung.modes), f"{count} layer{'s' * (count > 1)} spared")
+            passed = bench.verify(candidate)
+            bench.discard_all_but()
+            return passed
+
+        climb(build_ladder(harms, self._costs(failed, harms)), passes)
+
+    def _costs(self, candidate: Candidate, harms: Harms) -> dict[str, dict[Mode, float]]:
+        """What each layer's modes add to the candidate's time and size, as shares of them."""
+        goal, layers = self._bench.goal, self._graph(candidate.recipe).layers
+        if goal.kind == "integers":
+            total = sum(layer.work for layer in layers.values()) or 1
+            saved = {name: layer.work / total for name, layer in layers.items()}
+        else:
+            in_float, quantized, total_ms = self._times(candidate)
+            saved = {name: max(in_float[name] - quantized[name], 0.05 * in_float[name]) / total_ms for name in layers}
+        time_weight = 1 if goal.wants_speed or goal.kind == "integers" else _MINOR
+        size_weight = 1 if goal.wants_size or goal.kind == "integers" else _MINOR
+        # Finding a range on every call takes a small part of what the integer kernel saves.
+        time_share: dict[Mode, float] = {"static": 0, "dynamic": 0.03, "weight_only": 1, "float": 1}
+        return {
+            name: {
+                mode: time_weight * saved[name] * time_share[mode]
+                + size_weight * (mode == "float") * 3 * layers[name].parameters / candidate.bytes
+                for mode in by_mode
+            }
+            for name, by_mode in harms.items()
+        }

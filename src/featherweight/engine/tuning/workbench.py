@@ -1,0 +1,217 @@
+"""Builds candidates and measures them. It decides nothing, but remembers the best that it has verified."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from featherweight.engine.core.errors import RuntimeFailure
+from featherweight.engine.core.parallel import ordered_map
+from featherweight.engine.core.plan import Plan
+from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.core.roles import Artifact, Kernel, Runtime
+from featherweight.engine.core.signature import Arrays
+from featherweight.engine.data.metrics import fidelity_db
+from featherweight.engine.methods.planner import Planner
+from featherweight.engine.tuning.clock import SearchOver
+from featherweight.engine.tuning.history import History
+from featherweight.engine.tuning.samples import Samples
+from featherweight.engine.tuning.space import Goal
+from featherweight.engine.tuning.timing import Timing, race
+from featherweight.engine.tuning.trial import Outcome, Trial
+from featherweight.engine.tuning.verdict import Judge, Verdict
+
+# Timings of one model differ by about this much from one race to the next.
+TIMING_NOISE = 1.03
+_RACE_SECONDS = 3.0
+_PROFILED_BATCHES = 5
+
+
+@dataclass
+class Candidate:
+    description: str
+    plan: Plan
+    artifact: Artifact
+    started: float
+    probe_db: float | None = None
+    verdict: Verdict | None = None
+    timing: Timing | None = None
+    error: str | None = None
+    trial: int | None = None
+    bytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.bytes = self.artifact.bytes
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.plan.recipe
+
+    @property
+    def fidelity(self) -> float:
+        return -math.inf if self.probe_db is None else self.probe_db
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict is not None and self.verdict.within_budget
+
+
+@dataclass
+class Workbench:
+    original: Artifact
+    planner: Planner
+    runtime: Runtime
+    judge: Judge
+    samples: Samples
+    history: History
+    goal: Goal
+    threads: int
+    progress: Progress
+    best: Candidate | None = None
+    scored: list[Candidate] = field(default_factory=list)
+    _written: list[Candidate] = field(default_factory=list)
+
+    def build(self, recipe: Recipe, description: str, *, standalone: bool = True) -> Candidate:
+        started = time.monotonic()
+        plan = self.planner.plan(recipe)
+        artifact = self.planner.stage(recipe).model.write(plan, self.planner.store, standalone=standalone)
+        self._written.append(Candidate(description, plan, artifact, started))
+        return self._written[-1]
+
+    def in_float(self, recipe: Recipe) -> Candidate:
+        """The model that the recipe would quantize."""
+        return self.build(replace(recipe, layers={}), "float", standalone=False)
+
+    def discard_all_but(self, *kept: Candidate) -> None:
+        for candidate in self._written:
+            if not any(candidate is other for other in (*kept, self.best)):
+                candidate.artifact.delete()
+
+    def outputs(self, artifact: Artifact, batches: Sequence[Arrays]) -> list[Arrays]:
+        return list(ordered_map(self.runtime.open(artifact.path).run, batches))
+
+    def probe(self, candidate: Candidate, batches: int | None = None) -> float:
+        """Its SQNR against the original on the probe rows: a fine measure that needs no labels and spends none."""
+        try:
+            outputs = self.outputs(candidate.artifact, self.samples.probe[:batches])
+        except RuntimeFailure as error:
+            candidate.error = str(error)
+            return -math.inf
+        parts = self.planner.stage(Recipe()).model.graph.output_parts
+        candidate.probe_db = fidelity_db(self._reference[:batches], outputs, parts)
+        return candidate.probe_db
+
+    @cached_property
+    def _reference(self) -> list[Arrays]:
+        return self.outputs(self.original, self.samples.probe)
+
+    def race(self, *artifacts: Artifact, seconds: float = _RACE_SECONDS) -> list[Timing]:
+        with self.progress.task("Timing"):
+            sessions = [self.runtime.open(artifact.path, self.threads) for artifact in artifacts]
+            return race(sessions, self.samples.timing, seconds)
+
+    def speedup(self, candidate: Candidate, over: Candidate) -> float:
+        try:
+            return self.race(over.artifact, candidate.artifact)[1].speedup
+        except RuntimeFailure as error:
+            candidate.error = str(error)
+            return 0.0
+
+    def kernels(self, artifact: Artifact) -> list[Kernel]:
+        batches = [self.samples.timing[index % len(self.samples.timing)] for index in range(_PROFILED_BATCHES)]
+        with self.progress.task("Profiling"):
+            return self.runtime.kernels(artifact.path, batches, self.threads)
+
+    def verify(self, candidate: Candidate) -> bool:
+        """Loads the written file, scores it and times it. Returns whether it is within budget."""
+        if candidate.verdict is not None:
+            return candidate.passed
+        if len(self.scored) == self.goal.max_scored:
+            raise SearchOver("the limit on trials was reached")
+        if candidate.trial is not None:
+            candidate.started = time.monotonic()
+        if candidate.probe_db is None:
+            self.probe(candidate)
+        try:
+            verdict = self.judge.judge(candidate.artifact.path)
+            candidate.timing = self.race(self.original, candidate.artifact)[1]
+            candidate.verdict = verdict
+        except RuntimeFailure as error:
+            candidate.error = str(error)
+        self.scored.append(candidate)
+        if candidate.passed and self._gains(candidate) and (self.best is None or self._beats(candidate, self.best)):
+            self.best = candidate
+        self.record(candidate)
+        self.progress.note(_summary(candidate))
+        return candidate.passed
+
+    def record(self, candidate: Candidate, remark: str = "") -> None:
+        verdict, timing = candidate.verdict, candidate.timing
+        candidate.trial = len(self.history.trials) + 1
+        trial = Trial(
+            candidate.trial,
+            f"{candidate.description}: {remark}" if remark else candidate.description,
+            _outcome(candidate),
+            candidate.recipe.to_dict(),
+            time.monotonic() - candidate.started,
+            candidate.bytes,
+            candidate.probe_db,
+            score=verdict.score if verdict else None,
+            interval=verdict.interval if verdict else None,
+            rows=verdict.rows if verdict else None,
+            latency_ms=timing.latency_ms if timing else None,
+            speedup=timing.speedup if timing else None,
+            error=candidate.error,
+        )
+        self.history.add(trial)
+
+    def _merit(self, candidate: Candidate) -> float:
+        assert candidate.timing
+        return candidate.timing.speedup if self.goal.kind == "speed" else self.original.bytes / candidate.bytes
+
+    def _gains(self, candidate: Candidate) -> bool:
+        if self.goal.kind == "integers":
+            return bool(candidate.plan.weights)
+        needed_for_size = (
+            self.goal.max_bytes is not None and candidate.bytes <= self.goal.max_bytes < self.original.bytes
+        )
+        return needed_for_size or self._merit(candidate) > TIMING_NOISE
+
+    def _beats(self, candidate: Candidate, other: Candidate) -> bool:
+        misses = [self._misses(candidate), self._misses(other)]
+        if misses[0] != misses[1]:
+            return misses[0] < misses[1]
+        if self.goal.kind == "integers":
+            return True  # the search only goes on after a pass to try a more aggressive candidate
+        ratio = self._merit(candidate) / self._merit(other)
+        if not 1 / TIMING_NOISE <= ratio <= TIMING_NOISE:
+            return ratio > 1
+        if self.goal.kind == "size" and candidate.timing and other.timing:
+            ratio = candidate.timing.speedup / other.timing.speedup
+        # A tie goes by the probe and not by the score, whose noise would flatter whichever candidate it picked.
+        return candidate.fidelity > other.fidelity if 1 / TIMING_NOISE <= ratio <= TIMING_NOISE else ratio > 1
+
+    def _misses(self, candidate: Candidate) -> int:
+        assert candidate.timing
+        too_slow = candidate.timing.speedup < (self.goal.min_speedup or 0)
+        return too_slow + (candidate.bytes > (self.goal.max_bytes or math.inf))
+
+
+def _outcome(candidate: Candidate) -> Outcome:
+    if candidate.verdict is None:
+        return "failed" if candidate.error else "probed"
+    if candidate.verdict.stopped_early:
+        return "stopped_early"
+    return "within_budget" if candidate.passed else "over_budget"
+
+
+def _summary(candidate: Candidate) -> str:
+    start = f"Trial {candidate.trial} ({candidate.description})"
+    if candidate.verdict is None or candidate.timing is None:
+        return f"{start} failed: {candidate.error}"
+    outcome = _outcome(candidate).replace("_", " ")
+    return f"{start}: {candidate.timing.speedup:.2f}× the speed, score {candidate.verdict.score:.4g}, {outcome}"
