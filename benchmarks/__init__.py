@@ -1,0 +1,1 @@
+"""Measurements of featherweight against other tools. Not part of the installed package."""
