@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,5 +92,5 @@ class Result:
 
 
 def entry_from(data: dict[str, Any]) -> Entry:
-    nested = {"cost": data["cost"] and Cost(**data["cost"]), "score": data["score"] and Score(**data["score"])}
-    return Entry(**(data | nested))
+    cost, score = data["cost"], data["score"]
+    return replace(Entry(**data), cost=cost and Cost(**cost), score=score and Score(**score))

@@ -86,7 +86,7 @@ def _recipe(entry: Entry, best: bool) -> list[str]:
         _times(entry.speedup),
         str(entry.rounds or NONE),
         *([f"{score.accuracy:.2f}", _change(-score.loss), str(score.rows)] if score else [NONE] * 3),
-        f"{entry.megabytes:.0f}" if entry.megabytes else NONE,
+        f"{entry.megabytes:.1f}" if entry.megabytes else NONE,
         ", ".join(map(str, entry.kernels)) if entry.kernels else NONE,
         *([f"{cost.seconds:.0f} ({cost.cpu_seconds:.0f})", f"{cost.peak_bytes / 1e6:.0f}"] if cost else [NONE] * 2),
         "; ".join(filter(None, notes)),

@@ -13,7 +13,7 @@ from benchmarks.race.builders.job import Job
 
 def main(order_file: Path) -> None:
     order = json.loads(order_file.read_text())
-    job = Job(**{name: Path(path) for name, path in order["files"].items()})
+    job = Job(notes=[], **{name: Path(path) for name, path in order["files"].items()})
     module, function = order["builder"].split(":")
     try:
         getattr(importlib.import_module(f"{__package__}.{module}"), function)(job, **order["settings"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ class Job:
     calibration: Path
     validation: Path
     output: Path
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
     """Where the builder had to depart from the recipe."""
 
 

@@ -17,12 +17,17 @@ def quantize(job: Job, transformer: bool) -> None:
 
 
 def with_control(job: Job, transformer: bool, max_drop: float, ranking_rows: int) -> None:
+    # With SmoothQuant on, the layers that NNCF returns to float ruin an ONNX model.
+    no_smoothing = nncf.AdvancedSmoothQuantParameters(matmul=-1)
+    if transformer:
+        job.notes.append("SmoothQuant off, as it breaks the return of layers to float")
     model = nncf.quantize_with_accuracy_control(
         onnx.load(job.model),
         validation_dataset=nncf.Dataset(read_rows(job.validation), inputs),
         validation_fn=_accuracy,
         max_drop=max_drop,
         drop_type=nncf.DropType.RELATIVE,
+        advanced_quantization_parameters=nncf.AdvancedQuantizationParameters(smooth_quant_alphas=no_smoothing),
         advanced_accuracy_restorer_parameters=nncf.AdvancedAccuracyRestorerParameters(ranking_subset_size=ranking_rows),
         **_calibration(job, transformer),
     )
@@ -38,11 +43,8 @@ def _calibration(job: Job, transformer: bool) -> dict[str, Any]:
     }
 
 
-def _accuracy(model: onnx.ModelProto, rows: Iterable[Arrays]) -> tuple[float, list[list[Any]]]:
-    """With each row's outputs, by which NNCF ranks layers: a few right-or-wrong answers would be too coarse."""
+def _accuracy(model: onnx.ModelProto, rows: Iterable[Arrays]) -> tuple[float, list[float]]:
+    """With each row's own score. NNCF can rank layers by their outputs instead, but not on ONNX."""
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    outputs, correct = [], 0
-    for row in rows:
-        outputs.append(session.run(None, inputs(row)))
-        correct += int(outputs[-1][0].argmax(-1).item() == row["label"].item())
-    return correct / len(outputs), outputs
+    scores = [float(session.run(None, inputs(row))[0].argmax(-1).item() == row["label"].item()) for row in rows]
+    return sum(scores) / len(scores), scores
