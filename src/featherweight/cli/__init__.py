@@ -7,10 +7,13 @@ from typing import Annotated
 import typer
 
 from featherweight._version import __version__
+from featherweight.cli.compare import compare
 from featherweight.cli.compress import compress
+from featherweight.cli.demo import demo
+from featherweight.cli.inspect import inspect
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (compress,):
+for command in (compress, demo, inspect, compare):
     app.command()(command)
 
 

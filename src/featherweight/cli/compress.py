@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,10 +18,8 @@ def compress(
     data: shell.Data,
     eval_data: Annotated[str | None, Option(metavar="PATH", help="Rows to score on. [default: part of --data]")] = None,
     metric: shell.Metric = None,
-    max_drop: Annotated[
-        str | None, Option(metavar="1%", help="The loss you accept: 1% of the original's score, or 0.01 in its units.")
-    ] = None,
-    min_score: Annotated[float | None, Option(metavar="X", help="The worst score you accept, instead.")] = None,
+    max_drop: shell.MaxDrop = None,
+    min_score: shell.MinScore = None,
     goal: Annotated[str, Option(metavar="speed|size", help="What to spend the budget on.")] = "speed",
     min_speedup: Annotated[float | None, Option(metavar="X", help="Exit 1 unless it is this much faster.")] = None,
     max_size: Annotated[str | None, Option(metavar="50MB", help="Exit 1 unless it is this small.")] = None,
@@ -39,7 +38,7 @@ def compress(
     batch: shell.Batch = None,
     target: Annotated[str | None, Option(metavar="CPU", help="x86-avx2, x86-vnni or arm. [default: this CPU]")] = None,
     runtime: Annotated[str, Option(metavar="onnxruntime", help="The runtime to score and time in.")] = "onnxruntime",
-    out: Annotated[Path, Option(metavar="DIR", help="Where the model and its reports go.")] = Path("featherweight-out"),
+    out: shell.Out = Path("featherweight-out"),
     json: shell.Json = False,
 ) -> None:
     """Find the fastest model within an accuracy budget."""
@@ -74,14 +73,8 @@ def compress(
 
 
 def finish(report: Report, out: Path, *, json: bool) -> None:
-    from rich.console import Console
-
-    from featherweight.engine.report.json_report import to_json
     from featherweight.engine.report.terminal import print_summary
 
-    if json:
-        print(to_json(report))
-    else:
-        print_summary(report, Console(), out)
+    shell.show(report, partial(print_summary, folder=out), json=json)
     if report.missed:
         raise typer.Exit(shell.FAILED)

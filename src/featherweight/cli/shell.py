@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import shlex
+import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from featherweight.engine.core.errors import FeatherweightError, InputError
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from featherweight.engine.core.progress import Progress
 
 FAILED, BAD_INPUT = 1, 2
@@ -24,13 +29,20 @@ Metric = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="accuracy, top5, f1, agreement, sqnr, cosine, mse or module:function. [default: accuracy, or sqnr without labels]",
+        help="accuracy, top5, f1, agreement, sqnr, cosine, mse or module:function. "
+        "[default: accuracy, or sqnr without labels]",
     ),
 ]
+MaxDrop = Annotated[
+    str | None,
+    typer.Option(metavar="1%", help="The loss you accept: 1% of the original's score, or 0.01 in its units."),
+]
+MinScore = Annotated[float | None, typer.Option(metavar="X", help="The worst score you accept, instead.")]
 InputColumns = Annotated[str | None, typer.Option(metavar="A,B", help="The table's input columns, if ambiguous.")]
 LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The table's label column, if ambiguous.")]
 Threads = Annotated[int, typer.Option(metavar="N", help="The threads that the model is deployed, and so timed, with.")]
 Batch = Annotated[int | None, typer.Option(metavar="N", help="The batch size that it is deployed with. [default: 1]")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the model and its reports go.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 
 
@@ -51,3 +63,25 @@ def working() -> Iterator[Progress]:
     except KeyboardInterrupt:
         progress.note("Interrupted.")
         raise typer.Exit(FAILED) from None
+
+
+def show(report: Any, print_tables: Callable[[Any, Console], None], *, json: bool) -> None:
+    """Prints a command's findings, a dataclass with a `version`, on standard output."""
+    from rich.console import Console
+
+    from featherweight.engine.report.json_report import to_json
+
+    if json:
+        sys.stdout.write(to_json(report))
+    else:
+        print_tables(report, Console())
+
+
+def program() -> str:
+    """What to type to run this program. After `make demo` it is in an environment that is not on PATH."""
+    if shutil.which("featherweight"):
+        return "featherweight"
+    script = Path(sys.argv[0])
+    if script.stem != "featherweight":
+        return f"{shlex.quote(sys.executable)} -m featherweight"
+    return shlex.quote(str(script))

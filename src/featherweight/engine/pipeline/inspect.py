@@ -1,0 +1,172 @@
+"""`featherweight inspect`: where a model's time and bytes go, and what compression could do to it."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from featherweight.engine.backends.onnx.files import read_model
+from featherweight.engine.core.errors import InputError, RuntimeFailure
+from featherweight.engine.core.files import Scratch
+from featherweight.engine.core.graph import Graph
+from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.recipe import Rewrite
+from featherweight.engine.core.roles import Format, Kernel
+from featherweight.engine.core.signature import Arrays, TensorSpec
+from featherweight.engine.core.store import TensorStore
+from featherweight.engine.core.target import host_target
+from featherweight.engine.data.readers import open_dataset
+from featherweight.engine.data.synthetic import synthetic_rows
+from featherweight.engine.pipeline import options
+from featherweight.engine.pipeline.compare import open_session, profile
+from featherweight.engine.pipeline.findings import environment
+from featherweight.engine.pipeline.loading import example_batch, load_format
+from featherweight.engine.pipeline.source import open_source
+from featherweight.engine.report.inspection import Inspection, KernelGroup, LayerFacts, Port, StorageGroup
+from featherweight.engine.tuning.layer_times import count_kernels, layer_times
+from featherweight.engine.tuning.samples import choose_samples
+from featherweight.engine.tuning.timing import race
+
+_TIMING_SECONDS = 2.0
+_QUANTIZED_TYPES = frozenset({"int8", "uint8", "int4", "uint4"})
+
+
+def inspect(
+    model: object,
+    data: object = None,
+    *,
+    input_columns: str | Sequence[str] | None = None,
+    label_column: str | None = None,
+    threads: int = 1,
+    batch: int | None = None,
+    progress: Progress | None = None,
+) -> Inspection:
+    """Without `data`, the model is run on made-up inputs."""
+    progress, scratch = progress or Progress(), Scratch()
+    options.positive(threads, "--threads")
+    source = open_source(model, scratch.path, progress)
+    signature, batch = source.signature, options.deployed_batch(batch, source.signature)
+    with _advising_data(made_up=data is None):
+        dataset = open_dataset(
+            synthetic_rows(signature, max(batch, 2)) if data is None else data,
+            signature,
+            scratch=scratch.path,
+            preprocessor=source.preprocessor,
+            input_columns=None if data is None else options.column_names(input_columns),
+            label_column=None if data is None else label_column,
+        )
+    path = source.artifact.path
+    with progress.task("Timing"):
+        session = open_session(source, threads)
+        with _advising_data(made_up=data is None):
+            example = example_batch(source, dataset)
+            batches = choose_samples(dataset, dataset, signature, batch, example, math.inf).timing
+            outputs = session.run(batches[0])
+            (timing,) = race([session], batches, _TIMING_SECONDS)
+        del session
+        kernels = profile(source, batches, threads)
+    with progress.task("Reading the model"):
+        storage = _storage(path)
+        loaded = load_format(source, example, scratch.path)
+        layers = _layers(loaded.graph, kernels, quantized=any(group.dtype in _QUANTIZED_TYPES for group in storage))
+    return Inspection(
+        source.name,
+        environment(host_target(), threads, batch),
+        _ports(signature.inputs, batches[0]),
+        _ports(signature.outputs, outputs),
+        data is None,
+        timing.latency_ms,
+        timing.p95_ms,
+        source.artifact.bytes,
+        *count_kernels(kernels),
+        _kernel_groups(kernels),
+        storage,
+        layers,
+        _rewrites(loaded, TensorStore(scratch.path / "tensors"), progress),
+    )
+
+
+@contextmanager
+def _advising_data(*, made_up: bool) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RuntimeFailure) as error:
+        if made_up:
+            raise InputError(f"Made-up inputs do not suit this model: pass real ones with --data. {error}") from error
+        raise InputError(str(error)) from error
+
+
+def _ports(specs: Sequence[TensorSpec], timed: Arrays) -> list[Port]:
+    return [Port(spec.name, str(spec.dtype), spec.shape, timed[spec.name].shape) for spec in specs]
+
+
+def _share(milliseconds: float, kernels: Sequence[Kernel]) -> float:
+    return milliseconds / (sum(kernel.milliseconds for kernel in kernels) or 1)
+
+
+def _kernel_groups(kernels: Sequence[Kernel]) -> list[KernelGroup]:
+    times = defaultdict(list)
+    for kernel in kernels:
+        times[kernel.op, kernel.integer].append(kernel.milliseconds)
+    groups = (KernelGroup(*key, len(each), _share(sum(each), kernels)) for key, each in times.items())
+    return sorted(groups, key=lambda group: -group.time_share)
+
+
+def _layers(graph: Graph, kernels: Sequence[Kernel], *, quantized: bool) -> list[LayerFacts]:
+    # The kernels come from the user's own file, so they go by the names in it.
+    layers = {name: replace(x, aliases=x.aliases | {name, *x.source_names}) for name, x in graph.layers.items()}
+    known = {alias for layer in layers.values() for alias in layer.aliases}
+
+    def is_quantized(kernel: Kernel) -> bool:
+        """Such layers are missing from the graph, which describes float weights only."""
+        return kernel.integer or (quantized and kernel.reads_weight and known.isdisjoint(kernel.names))
+
+    times = layer_times(replace(graph, layers=layers), [kernel for kernel in kernels if not is_quantized(kernel)])
+    facts = []
+    for name, layer in layers.items():
+        modes, share = tuple(mode for mode in layer.modes if mode != "float"), _share(times[name], kernels)
+        facts.append(LayerFacts(name, layer.op, layer.parameters, share, modes, layer.restriction, layer.source_names))
+    for kernel in filter(is_quantized, kernels):
+        reason = "it already runs in integers" if kernel.integer else "its weights are already integers"
+        facts.append(LayerFacts(kernel.names[0], kernel.op, None, _share(kernel.milliseconds, kernels), (), reason))
+    return facts
+
+
+def _storage(path: Path) -> list[StorageGroup]:
+    """The file's constants by the operator that applies them to data, past any that only unpack them."""
+    model = read_model(path)[0]
+    stored = {value: value.const_value for graph in model.graphs() for value in graph.initializers.values()}
+    constant = set(stored)
+    for node in model.graph.all_nodes():
+        if node.op_type == "Constant":
+            stored[node.outputs[0]] = ir.convenience.get_const_tensor(node.outputs[0])
+        if constant.issuperset(value for value in node.inputs if value is not None) and node.op_type != "If":
+            constant.update(node.outputs)
+
+    def reader(value: ir.Value) -> str:
+        while consumers := value.consumers():
+            value = consumers[0].outputs[0]
+            if value not in constant:
+                return consumers[0].op_type
+        return "no operator"
+
+    sizes = defaultdict(list)
+    for value, tensor in stored.items():
+        if tensor is not None and tensor.dtype != ir.DataType.STRING:
+            sizes[reader(value), str(tensor.dtype.numpy())].append(tensor.nbytes)
+    return sorted((StorageGroup(*key, len(each), sum(each)) for key, each in sizes.items()), key=lambda x: -x.bytes)
+
+
+def _rewrites(model: Format, store: TensorStore, progress: Progress) -> dict[str, str]:
+    """Each is tried on the result of those before it, as in a search."""
+    found, rewrites = {}, model.optional_rewrites()
+    for option in progress.track(rewrites, "Trying exact rewrites", len(rewrites)):
+        if (rewritten := model.rewritten([Rewrite(option.name)], store)) is not model:
+            found[option.name], model = option.description, rewritten
+    return found
