@@ -1,0 +1,35 @@
+"""The demo's own part. The download and the export are left to `make demo`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+demo = import_module("featherweight.cli.demo")  # the package's attribute of this name is the command
+
+
+@pytest.fixture
+def tiny_demo(monkeypatch, model, data):
+    monkeypatch.setattr(demo, "MODEL", str(model))
+    monkeypatch.setattr(demo, "REVIEWS", data)
+
+
+def test_the_reviews_ship_with_the_package():
+    reviews = demo.REVIEWS.read_text("utf-8").splitlines()
+    assert len(set(reviews)) == len(reviews) > 400
+
+
+def test_ends_with_the_command_for_ones_own_model(cli, tiny_demo):
+    outcome = cli("demo")
+    assert outcome.code == 0, outcome.stderr
+    assert "Agreement" in outcome.stdout
+    assert "compress model.onnx --data" in outcome.stdout.splitlines()[-1]
+    assert Path("featherweight-demo/report.html").is_file()
+
+
+def test_json(cli, tiny_demo):
+    budget = cli("demo", "--json", "--out", "here").json()["budget"]
+    assert (budget["metric"], budget["limit"]) == ("agreement", 0.99)
+    assert Path("here/model.onnx").is_file()
