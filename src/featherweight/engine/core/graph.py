@@ -71,6 +71,8 @@ class Layer:
     """What its node and its weights are called in the user's model."""
     aliases: frozenset[str] = frozenset()
     """Names by which a runtime's kernel may refer to it."""
+    ends: tuple[Literal["first", "last"], ...] = ()
+    """Which ends it is of the model's convolutions and matrix products, in execution order."""
 
     @property
     def parameters(self) -> int:

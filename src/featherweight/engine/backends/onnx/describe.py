@@ -57,6 +57,9 @@ def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
                 layers[layer.name] = layer
         elif op(node) in ("MatMul", "Gemm", "Conv", "ConvTranspose") and any(map(is_float_constant, node.inputs[:2])):
             layers[name_of(node)] = _unsupported(node)
+    if products := [name for name, layer in layers.items() if layer.kind not in ("embedding", "recurrent")]:
+        layers[products[0]] = replace(layers[products[0]], ends=("first",))
+        layers[products[-1]] = replace(layers[products[-1]], ends=(*layers[products[-1]].ends, "last"))
     nodes, bias_adds = [], set()
     for node in model.graph:
         if node.name in layers and has_weights(node):
