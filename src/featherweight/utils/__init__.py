@@ -1,0 +1,1 @@
+"""Helpers of the 2.x API."""
