@@ -9,19 +9,47 @@ from featherweight._version import __version__
 from featherweight.engine.core.errors import FeatherweightError, InputError
 
 if TYPE_CHECKING:
+    from featherweight import config, metric, model, quantization, utils
+    from featherweight.config import PostTrainingQuantConfig
     from featherweight.engine.pipeline.compress import compress
     from featherweight.engine.pipeline.result import Result
+    from featherweight.metric import METRICS, BaseMetric, Metric
+    from featherweight.model import Model
 
-__all__ = ["FeatherweightError", "InputError", "Result", "__version__", "compress"]
+__all__ = [
+    "METRICS",
+    "BaseMetric",
+    "FeatherweightError",
+    "InputError",
+    "Metric",
+    "Model",
+    "PostTrainingQuantConfig",
+    "Result",
+    "__version__",
+    "compress",
+    "config",
+    "metric",
+    "model",
+    "quantization",
+    "utils",
+]
 
 # Imported on first use, so that `import featherweight` loads no framework.
 _HOMES = {
     "compress": "engine.pipeline.compress",
     "Result": "engine.pipeline.result",
+    "PostTrainingQuantConfig": "config",
+    "Model": "model",
+    "BaseMetric": "metric",
+    "METRICS": "metric",
+    "Metric": "metric",
 }
+_SUBMODULES = "config", "metric", "model", "quantization", "utils"
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,89 @@
+"""Reads one entry of `op_type_dict` or `op_name_dict` as fields of the engine's `LayerChoice`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from featherweight.config.checks import ArgumentError
+from featherweight.config.operators import OperatorConfig
+from featherweight.config.post_training import DYNAMIC, WEIGHT_ONLY
+from featherweight.engine.core.scheme import Scheme
+from featherweight.engine.core.target import host_target
+from featherweight.quantization.log import Log
+
+_HALF = "bf16", "fp16"
+
+
+@dataclass(frozen=True)
+class ChoiceReader:
+    config: OperatorConfig
+    source: str
+    approach: str
+    log: Log
+
+    def settings(self, default_weights: Scheme) -> dict[str, Any]:
+        # With weights only, activations are in float anyway, and saying so spares nothing.
+        parts = ("weight",) if self.approach == WEIGHT_ONLY else ("weight", "activation")
+        if any(self._stays_float(part) for part in parts):
+            return {"mode": "float"}
+        return {"weights": self._weights(default_weights), **self._activations()}
+
+    def _stays_float(self, part: str) -> bool:
+        dtype = self._first(part, "dtype", "fp32", "int8", "uint8", "int") or self._first(part, "dtype", *_HALF)
+        if dtype in _HALF:
+            self.log.warn(f"{self.source} leaves its layers in fp32: ONNX Runtime's CPU provider is slow in {dtype}.")
+        return dtype in ("fp32", *_HALF)
+
+    def _weights(self, default: Scheme) -> Scheme:
+        self._required("bits", 8)
+        self._required("algorithm", "minmax", "RTN")
+        self._optional("weight", "group_size", -1, reason="weights have one scale per channel or per tensor")
+        dtype, scheme = self._required("dtype", "int8", "int", "uint8"), self._required("scheme", "sym", "asym")
+        if self.approach != WEIGHT_ONLY:  # integer kernels take no other kind, so it wins wherever it is listed
+            dtype = self._first("weight", "dtype", "int8", "int") or dtype
+            scheme = self._first("weight", "scheme", "sym") or scheme
+        signed = dtype != "uint8"
+        symmetric = signed if scheme is None else scheme == "sym"
+        per_tensor = self._required("granularity", "per_channel", "per_tensor") == "per_tensor"
+        weights = replace(default, signed=signed, symmetric=symmetric, narrow=symmetric)
+        if self.approach != WEIGHT_ONLY and not weights.fits_integer_kernels:
+            self.log.warn(f"{self.source} makes its layers weight-only: integer kernels need symmetric int8 weights.")
+        return replace(weights, granularity="tensor") if per_tensor else weights
+
+    def _activations(self) -> dict[str, Any]:
+        if self.approach == WEIGHT_ONLY:
+            for field in self.config.get("activation", {}):
+                self._optional("activation", field, "fp32", reason="activations stay in float with this approach")
+            return {}
+        self._optional("activation", "granularity", "per_tensor", reason="integer kernels take one range per tensor")
+        fastest = "int8" if self.approach != DYNAMIC and host_target().signed_activations else "uint8"
+        self._optional("activation", "dtype", fastest, reason=f"this CPU's fast kernels take {fastest}")
+        if self.approach == DYNAMIC:
+            reason = "dynamic ranges run from each input's minimum to its maximum"
+            self._optional("activation", "scheme", "asym", reason=reason)
+            self._optional("activation", "algorithm", "minmax", "placeholder", reason=reason)
+            return {}
+        observer = self._optional("activation", "algorithm", "minmax", "kl", "percentile", reason="it finds no range")
+        return {"observer": observer, "symmetric_input": self._first("activation", "scheme", "sym", "asym") == "sym"}
+
+    def _candidates(self, part: str, field: str) -> list[Any]:
+        return self.config.get(part, {}).get(field, [])
+
+    def _first(self, part: str, field: str, *supported: object) -> Any:
+        return next((value for value in self._candidates(part, field) if value in supported), None)
+
+    def _optional(self, part: str, field: str, *supported: object, reason: str) -> Any:
+        found = self._first(part, field, *supported)
+        if found is None and (candidates := self._candidates(part, field)):
+            self.log.no_effect(f"The {part} {field} {candidates} in {self.source}", reason)
+        return found
+
+    def _required(self, field: str, *supported: object) -> Any:
+        found = self._first("weight", field, *supported)
+        if found is None and (candidates := self._candidates("weight", field)):
+            raise ArgumentError(
+                f"The weight {field} {candidates} in {self.source} is not supported. "
+                f"ONNX weights are 8-bit integers, with {field} {' or '.join(map(repr, supported))}."
+            )
+        return found

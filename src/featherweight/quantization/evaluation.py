@@ -1,0 +1,91 @@
+"""Turns a user's evaluator into a function that scores a written model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featherweight.config import AccuracyCriterion, PostTrainingQuantConfig, checks
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.data.readers.items import to_numpy
+from featherweight.engine.pipeline.source import Source
+from featherweight.engine.tuning.budget import DEFAULT_FLOORS, Budget
+from featherweight.metric.built_in import BuiltIn
+from featherweight.metric.catalog import as_metric
+from featherweight.model.onnx_model import load_proto
+from featherweight.quantization.log import Log
+from featherweight.quantization.metric_run import run_metric
+from featherweight.quantization.rows import check_loader
+
+
+def choose_evaluation(
+    source: Source,
+    conf: PostTrainingQuantConfig,
+    function: Callable[[Any], Any] | None,
+    loader: Iterable[Any] | None,
+    given_metric: object,
+    log: Log,
+) -> tuple[Callable[[Path], float] | None, Budget]:
+    """Without an evaluator there is no function, and the budget is one that the engine measures itself."""
+    goal = conf.accuracy_criterion
+    budget = Budget("score", goal.tolerable_loss, goal.criterion == "relative", higher_is_better=goal.higher_is_better)
+    if function is not None:
+        if not callable(function):
+            raise checks.expected("eval_func", "a function of the model", function)
+        if given_metric is not None:
+            log.no_effect("eval_metric", "eval_func outranks it")
+        return _Scores(lambda path: function(load_proto(path)), budget, log), budget
+    if (loader is None) != (given_metric is None):
+        raise checks.ArgumentError("Expected eval_dataloader and eval_metric together, found only one of them.")
+    if loader is None:
+        if vars(goal) != vars(AccuracyCriterion()):
+            log.no_effect("accuracy_criterion", "there is no eval_func or eval_metric for it to limit")
+        return None, Budget("sqnr", min_score=DEFAULT_FLOORS["sqnr"])
+    if isinstance(check_loader(loader, "eval_dataloader"), Iterator) and not hasattr(loader, "batch_size"):
+        raise checks.ArgumentError("eval_dataloader is read once per trial, and a generator cannot be. Pass a list.")
+    metric = as_metric(given_metric)
+    if isinstance(metric, BuiltIn):
+        _check_goal(metric, budget, log)
+    return _Scores(partial(run_metric, metric, loader, source), budget, log), budget
+
+
+def _check_goal(metric: BuiltIn, budget: Budget, log: Log) -> None:
+    name = type(metric).__name__
+    if metric.higher_is_better != budget.higher_is_better:
+        log.warn(
+            f"The goal takes a worse {name} for a better one. "
+            f"Pass AccuracyCriterion(higher_is_better={metric.higher_is_better})."
+        )
+    elif budget.relative and not metric.compare_label:
+        raise checks.ArgumentError(
+            f"With compare_label=False the float model's {name} is 0, so no trial can meet a relative goal. "
+            "Pass AccuracyCriterion(criterion='absolute') with the largest error allowed as tolerable_loss."
+        )
+
+
+class _Scores:
+    """The engine follows one score: the first of a list. The others must each meet the goal as well."""
+
+    def __init__(self, evaluate: Callable[[Path], Any], budget: Budget, log: Log) -> None:
+        self._evaluate, self._budget, self._log = evaluate, budget, log
+        self._baseline: list[float] | None = None
+
+    def __call__(self, model: Path) -> float:
+        value = self._evaluate(model)
+        array = to_numpy(value, "the evaluator's result")
+        scores = array.astype(np.float64).ravel().tolist() if array.dtype.kind in "fiub" and array.ndim < 2 else []
+        if self._baseline is None and all(map(math.isfinite, scores)):
+            self._baseline = scores
+        if not self._baseline or len(scores) != len(self._baseline):
+            raise InputError(
+                f"Expected the evaluator to return a finite number, or equally many each time, found {value!r:.80}."
+            )
+        if all(map(self._budget.allows, scores[1:], self._baseline[1:])):
+            return scores[0]
+        self._log.note(f"The scores {scores} miss the goal; the float model's are {self._baseline}.")
+        return math.nan

@@ -1,0 +1,60 @@
+"""Runs a written model over a dataloader, and feeds a metric."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featherweight.engine.backends.onnx.runtime import OnnxRuntime
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.parallel import usable_cores
+from featherweight.engine.core.roles import Session
+from featherweight.engine.core.signature import Signature
+from featherweight.engine.data.fitting import convert_rows
+from featherweight.engine.data.readers.items import Item
+from featherweight.engine.pipeline.source import Source
+from featherweight.metric import BaseMetric
+from featherweight.metric.built_in import BuiltIn
+from featherweight.quantization.rows import items
+
+_NAME = "eval_dataloader"
+
+
+def run_metric(metric: BaseMetric, loader: Iterable[Any], source: Source, model: Path) -> Any:
+    runtime, signature = OnnxRuntime(), source.signature
+    session = runtime.open(model, usable_cores())
+    # Run beside the candidate and not remembered, since the loader may shuffle.
+    original = None if getattr(metric, "compare_label", True) else runtime.open(source.artifact.path, usable_cores())
+    first_only = len(signature.outputs) == 1 or (isinstance(metric, BuiltIn) and original is None)
+
+    def predict(session: Session, item: Item) -> Any:
+        outputs = _outputs(session, item, signature)
+        return outputs[0] if first_only else outputs
+
+    rows = 0
+    metric.reset()
+    for item in items(loader, signature, _NAME):
+        if item.size:
+            metric.update(predict(session, item), item.label if original is None else predict(original, item))
+        rows += item.size
+    if not rows:
+        raise InputError(f"Expected rows from {_NAME}, found none. It must start afresh each time it is iterated.")
+    return metric.result()
+
+
+def _outputs(session: Session, item: Item, signature: Signature) -> list[np.ndarray]:
+    """A model with a fixed batch size gets the item in pieces, the last one filled up."""
+    assert isinstance(item.inputs, dict)
+    step = signature.fixed_batch or item.size
+    pieces = []
+    for start in range(0, item.size, step):
+        rows = [(start + offset) % item.size for offset in range(step)]
+        inputs = {spec.name: convert_rows(spec, item.inputs[spec.name][rows], rows, _NAME) for spec in signature.inputs}
+        pieces.append(list(session.run(inputs).values()))
+    if step == item.size:
+        return pieces[0]
+    joined = [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*pieces, strict=True)]
+    return [output[: item.size] if len(output) == step * len(pieces) else output for output in joined]
