@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +15,7 @@ from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.roles import Kernel, Session
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
 from featherweight.engine.core.target import host_target
+from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.fitting import listing
 from featherweight.engine.data.metrics import MetricFunction
 from featherweight.engine.data.readers import open_dataset
@@ -66,7 +67,7 @@ def compare(
     paths = [source.artifact.path for source in sources]
     with progress.task("Reading the models"):
         example = example_batch(first, dataset)
-        batches = choose_samples(dataset, dataset, signature, batch, example, math.inf).timing
+        batches = timing_batches(dataset, signature, batch, example)
         _check_outputs(sources, batches[0])
         # Only SQNR is taken part by part, and finding the parts means loading the graph.
         parts = load_format(first, example, scratch.path).graph.output_parts if budget.metric == "sqnr" else None
@@ -92,6 +93,11 @@ def open_session(source: Source, threads: int) -> Session:
         return OnnxRuntime().open(source.artifact.path, threads)
     except RuntimeFailure as error:
         raise InputError(f"{source.name} is not a valid model. {error}") from error
+
+
+def timing_batches(data: Dataset, signature: Signature, batch: int, example: Arrays) -> list[Arrays]:
+    """The very batches that a search times. Boundless work keeps its other samples, unused here, at their fewest."""
+    return choose_samples(data, data, signature, batch, example, sys.maxsize).timing
 
 
 def profile(source: Source, batches: Sequence[Arrays], threads: int) -> list[Kernel]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,13 +23,12 @@ from featherweight.engine.core.target import host_target
 from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.data.synthetic import synthetic_rows
 from featherweight.engine.pipeline import options
-from featherweight.engine.pipeline.compare import open_session, profile
+from featherweight.engine.pipeline.compare import open_session, profile, timing_batches
 from featherweight.engine.pipeline.findings import environment
 from featherweight.engine.pipeline.loading import example_batch, load_format
 from featherweight.engine.pipeline.source import open_source
 from featherweight.engine.report.inspection import Inspection, KernelGroup, LayerFacts, Port, StorageGroup
 from featherweight.engine.tuning.layer_times import count_kernels, layer_times
-from featherweight.engine.tuning.samples import choose_samples
 from featherweight.engine.tuning.timing import race
 
 _TIMING_SECONDS = 2.0
@@ -66,7 +64,7 @@ def inspect(
         session = open_session(source, threads)
         with _advising_data(made_up=data is None):
             example = example_batch(source, dataset)
-            batches = choose_samples(dataset, dataset, signature, batch, example, math.inf).timing
+            batches = timing_batches(dataset, signature, batch, example)
             outputs = session.run(batches[0])
             (timing,) = race([session], batches, _TIMING_SECONDS)
         del session
