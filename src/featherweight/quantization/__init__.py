@@ -60,7 +60,7 @@ def fit(
             evaluate or rows,
             budget,
             scratch,
-            goal_for(conf.tuning_criterion, source.artifact.bytes, log),
+            goal_for(conf.tuning_criterion, log),
             space,
             standard_ops=conf.quant_format == "QDQ",
             calibration_rows=len(rows),

@@ -15,8 +15,10 @@ def wrap(result: Result, log: Log) -> ONNXModel | None:
     if report.compressed:
         for note in report.notes:
             log.warn(note)
-    elif why := _why_float_is_right(report):
-        log.warn(f"fit returns the float model: {why}.")
+    elif not _attempts(report) and not report.stopped:
+        log.warn(
+            "fit returns the float model: it has no layer that can be quantized, and that the config allows to be."
+        )
     else:
         log.warn(f"fit returns None: no quantized model met the goal, {report.budget.description}. {_closest(report)}")
         return None
@@ -25,18 +27,10 @@ def wrap(result: Result, log: Log) -> ONNXModel | None:
     return wrapper
 
 
-def _why_float_is_right(report: Report) -> str | None:
-    attempts = _attempts(report)
-    if any(trial.outcome == "within_budget" for trial in attempts):
-        return "the trials that met the goal were no better for the objective"
-    if not attempts and not _early_ends(report):
-        return "it has no layer that can be quantized, and that the config allows to be"
-    return None
-
-
 def _closest(report: Report) -> str:
     attempts = _attempts(report)
-    sentences = _early_ends(report) + [trial.error for trial in attempts if trial.error][:1]
+    sentences = [f"The search ended early, because {report.stopped}."] if report.stopped else []
+    sentences += [trial.error for trial in attempts if trial.error][:1]
     if scores := [trial.score for trial in attempts if trial.score is not None]:
         closest = max(scores) if report.budget.higher_is_better else min(scores)
         sentences.append(f"The closest trial scored {closest:.4g}, and the limit is {report.budget.limit:.4g}.")
@@ -50,7 +44,3 @@ def _attempts(report: Report) -> list[Trial]:
         for trial in report.trials
         if any(choice.mode != "float" for choice in Recipe.from_dict(trial.recipe).layers.values())
     ]
-
-
-def _early_ends(report: Report) -> list[str]:
-    return [note for note in report.notes if "ended early" in note]

@@ -58,7 +58,7 @@ def check_settings(conf: PostTrainingQuantConfig, log: Log) -> None:
             log.no_effect(f"recipes[{name!r}]", "ONNX models have no such choice here")
 
 
-def goal_for(tuning: TuningCriterion, original_bytes: int, log: Log) -> Goal:
+def goal_for(tuning: TuningCriterion, log: Log) -> Goal:
     goal = Goal("integers", max_scored=tuning.max_trials, seconds=tuning.timeout or None)
     if not tuning.timeout:
         return goal
@@ -67,9 +67,8 @@ def goal_for(tuning: TuningCriterion, original_bytes: int, log: Log) -> Goal:
         if name != objective:
             log.no_effect(f"The objective {name!r}", "tuning seeks one of speed and size, within the accuracy goal")
     if objective == "performance":
-        # Asking for a smaller file keeps a passing trial even if it is no faster than float, as callers expect.
-        return replace(goal, kind="speed", max_bytes=original_bytes - 1)
-    return replace(goal, kind="size") if objective else goal
+        return replace(goal, kind="speed", must_gain=False)
+    return replace(goal, kind="size", must_gain=False) if objective else goal
 
 
 def space_for(conf: PostTrainingQuantConfig, rules: tuple[LayerRule, ...], log: Log, *, calibrated: bool) -> Space:

@@ -41,7 +41,7 @@ def mse(histogram: Histogram, scheme: Scheme) -> Range:
     below, below_error = _tail(-centres[::-1], counts[::-1], (zero_point - scheme.lowest) * scale)
     error = above_error + below_error + (counts.sum() - above - below) * scale**2 / 12
     row, column = np.unravel_index(error.argmin(), error.shape)
-    return lows[row], highs[column]
+    return float(lows[row]), float(highs[column])
 
 
 def _tail(centres: np.ndarray, counts: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

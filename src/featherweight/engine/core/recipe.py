@@ -50,7 +50,7 @@ class Recipe:
     layers: dict[str, LayerChoice] = field(default_factory=dict)
     """By name, after the rewrites. A layer that is not listed stays in float."""
     rescaling: Rescaling = "none"
-    alphas: tuple[float, ...] = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+    alphas: tuple[float, ...] = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
     """The smoothing strengths to choose from, for each tensor."""
     observer: str = "minmax"
     rounding: Rounding = "nearest"

@@ -58,7 +58,7 @@ class Format(Protocol):
         """The model after the rewrites: this very object if none of them found anything to change."""
 
     def stream(self, tensors: Sequence[str], batches: Iterable[Arrays]) -> Iterator[Arrays]:
-        """The named tensors' values for each batch."""
+        """Each batch, with the named tensors' values added to it."""
 
     def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
         """Writes the model quantized as planned, to a scratch folder. Unless `standalone`, it may borrow weights."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import LinAlgError, cholesky
 
 from featherweight.engine.core.scheme import Grid, Scheme
 
@@ -58,8 +59,6 @@ def round_with_feedback(weights: np.ndarray, grid: Grid, gram: np.ndarray, limit
 
 def _feedback(gram: np.ndarray) -> np.ndarray:
     """Row i says how much of each earlier input's error to add to input i."""
-    from scipy.linalg import LinAlgError, cholesky  # slow to import
-
     feedback = np.zeros_like(gram)
     for group, matrix in enumerate(gram):
         size = matrix.diagonal().mean()

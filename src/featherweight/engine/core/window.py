@@ -22,8 +22,9 @@ class Window:
         padding = self._padding(images.shape[2:], spans)
         if np.any(padding):
             images = np.pad(images, [(0, 0), (0, 0), *padding])
-        views = np.lib.stride_tricks.sliding_window_view(images, spans, tuple(range(2, images.ndim)))  # type: ignore[call-overload]
-        views = np.moveaxis(views[(..., *(slice(None, None, step) for step in self.strides + self.dilations))], 1, -1)
+        views = np.lib.stride_tricks.sliding_window_view(images, spans, tuple(range(2, images.ndim)))
+        steps = tuple(slice(None, None, step) for step in (1, 1, *self.strides, *self.dilations))
+        views = np.moveaxis(views[steps], 1, -1)
         places = views.shape[: images.ndim - 1]
         chosen = rng.choice(math.prod(places), min(at_most, math.prod(places)), replace=False)
         patches = views[np.unravel_index(np.sort(chosen), places)]

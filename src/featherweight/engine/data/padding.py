@@ -43,6 +43,14 @@ def without_padding(inputs: Arrays, signature: Signature) -> Arrays:
     return {name: _cut(array, cuts[name], int(used[-1]) + 1) for name, array in inputs.items()}
 
 
+def real_tokens(tensor: np.ndarray, inputs: Arrays) -> np.ndarray:
+    """The rows of a [batch, token, channel] tensor that are not padding. Any other tensor is returned whole."""
+    mask = inputs.get(MASK)
+    if mask is None or tensor.ndim != 3 or tensor.shape[:2] != mask.shape or not (mask == 1).any():
+        return tensor
+    return tensor[mask == 1]
+
+
 def _cut(array: np.ndarray, axes: list[int], length: int) -> np.ndarray:
     if not axes:
         return array

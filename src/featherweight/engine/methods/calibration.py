@@ -15,6 +15,7 @@ from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.window import Window
+from featherweight.engine.data.padding import real_tokens
 
 _SAMPLES = 256
 _VECTORS_PER_BATCH = 256
@@ -59,14 +60,15 @@ class InputSummary:
         """The lows and the highs of the batches that the samples came from, as dynamic quantization sees them."""
         return self._ranges[:, : self._kept]
 
-    def add(self, tensor: np.ndarray) -> None:
+    def add(self, tensors: Arrays) -> None:
+        tensor = tensors[self._layer.input]
         if not tensor.size or not np.isfinite(tensor.sum()):
             return
         channel = 1 if self._layer.window else tensor.ndim - 1
         others = tuple(axis for axis in range(tensor.ndim) if axis != channel)
         low, high = tensor.min(others), tensor.max(others)
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
-        found = vectors(self._layer, tensor, _VECTORS_PER_BATCH // 4, self._rng)
+        found = _vectors(self._layer, tensors, _VECTORS_PER_BATCH // 4, self._rng)
         self._total += found.sum(1)
         self._count += found.shape[1]
         count = min(self._quota, found.shape[1], _SAMPLES - self._kept)
@@ -76,10 +78,12 @@ class InputSummary:
         self._kept += count
 
 
-def vectors(layer: Layer, tensor: np.ndarray, at_most: int, rng: np.random.Generator) -> np.ndarray:
+def _vectors(layer: Layer, tensors: Arrays, at_most: int, rng: np.random.Generator) -> np.ndarray:
+    """Padding counts towards ranges, since it shares them, but its own error does not matter."""
+    tensor = tensors[layer.input]
     if layer.window:
         return layer.window.patches(tensor, layer.shape[0], at_most, rng)
-    rows = tensor.reshape(-1, tensor.shape[-1])
+    rows = real_tokens(tensor, tensors).reshape(-1, tensor.shape[-1])
     return rows[None] if len(rows) <= at_most else rows[None, rng.choice(len(rows), at_most, replace=False)]
 
 
@@ -109,8 +113,8 @@ class Calibration:
         for tensors in self._stream(list(histograms), "Observing ranges"):
             for name, histogram in histograms.items():
                 histogram.add(tensors[name], _COUNTED_PER_BATCH)
-            for view, summary in inputs.items():
-                summary.add(tensors[view[0]])
+            for summary in inputs.values():
+                summary.add(tensors)
         return inputs, histograms
 
     def grams(self, layers: Sequence[Layer]) -> Iterator[tuple[Layer, np.ndarray]]:
@@ -128,8 +132,8 @@ class Calibration:
         for views in passes:
             sums = {view: _GramSum(readers[0]) for view, readers in views.items()}
             for tensors in self._stream([view[0] for view in views], "Observing correlations"):
-                for view, total in sums.items():
-                    total.add(tensors[view[0]])
+                for total in sums.values():
+                    total.add(tensors)
             for view, readers in views.items():
                 gram = sums.pop(view).finish()
                 yield from ((layer, gram) for layer in readers)
@@ -145,9 +149,10 @@ class _GramSum:
         self._sum = np.zeros((groups, width, width), np.float32)
         self._waiting: list[np.ndarray] = []
 
-    def add(self, tensor: np.ndarray) -> None:
+    def add(self, tensors: Arrays) -> None:
+        tensor = tensors[self._layer.input]
         if tensor.size and np.isfinite(tensor.sum()):
-            self._waiting.append(vectors(self._layer, tensor, _VECTORS_PER_BATCH, self._rng))
+            self._waiting.append(_vectors(self._layer, tensors, _VECTORS_PER_BATCH, self._rng))
         # A product of a few vectors would spend its time on passing over the sum.
         if sum(part.shape[1] for part in self._waiting) >= _GRAM_CHUNK:
             self.finish()

@@ -124,6 +124,8 @@ class Stage:
         return self._corrected[layer.name, key]
 
     def _grid(self, tensor: str, observer: str, symmetric: bool) -> Grid:
+        # Half of a symmetric grid would go unused, and a ReLU could not fold into it.
+        symmetric = symmetric and self.calibration.histogram(tensor).low < 0
         scheme = replace(ACTIVATIONS, signed=self._target.signed_activations, symmetric=symmetric)
         if (tensor, observer, scheme) not in self._grids:
             low, high = OBSERVERS[observer](self.calibration.histogram(tensor), scheme)

@@ -70,6 +70,7 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
         changed_rows=verdict.changed_rows if verdict else [],
         notes=_notes(bench, findings),
         missed=_missed(goal, timings[-1].speedup, result.bytes),
+        stopped=findings.stopped,
         seconds=time.monotonic() - findings.started,
     )
 

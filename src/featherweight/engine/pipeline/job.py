@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch, file_hash
@@ -68,7 +70,8 @@ def run_job(job: Job) -> Result:
     findings = Findings(job.source.name, job.target, job.space, job.batch, baseline, job.started, list(judge.warnings))
     search = Search(bench, job.space)
     try:
-        with clock.limited(job.started, job.goal.seconds):
+        # BLAS threads spin between calls, which starves the runtime's threads and spoils timings.
+        with clock.limited(job.started, job.goal.seconds), threadpool_limits(1, "blas"):
             if job.recipe is None:
                 search.run(verify_early=quick and job.goal.kind != "integers")
             else:
@@ -100,11 +103,8 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
         model = load_format(source, example, scratch, standard_ops=job.standard_ops)
         graph = model.graph
     _check_rules(job.space, graph)
-    rows = len(next(iter(example.values())))
     deployed = job.evaluation if isinstance(job.evaluation, Dataset) else job.data
-    samples = choose_samples(
-        job.data, deployed, source.signature, job.batch, example, graph.work / rows, job.calibration_rows
-    )
+    samples = choose_samples(job.data, deployed, source.signature, job.batch, example, graph.work, job.calibration_rows)
     store = TensorStore(scratch / "tensors")
     planner = Planner(model, file_hash(original.path), samples.calibration, job.target, store, progress)
     if job.recipe is not None:

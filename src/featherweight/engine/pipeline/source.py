@@ -44,7 +44,7 @@ def open_source(model: object, scratch: Path, progress: Progress) -> Source:
         return _from_file(model.graph.name or "model", copy)
     if not isinstance(model, str | os.PathLike):
         raise InputError(
-            f"Expected an .onnx file, a Hugging Face folder or id, or an onnx.ModelProto, found {type(model).__name__}. "
+            f"Expected an .onnx file, a Hugging Face folder or id, or a ModelProto, found {type(model).__name__}. "
             "Export the model to ONNX, or save it with save_pretrained."
         )
     name = os.fspath(model)

@@ -37,10 +37,10 @@ def _shown(value: object) -> object:
 
 
 def _float_layers(report: Report) -> dict[str, list[LayerSummary]]:
-    """The layers left in float by reason, with the one that takes most time first."""
+    """The layers that compute in float, by reason, with the one that takes most time first."""
     groups: dict[str, list[LayerSummary]] = {}
     for layer in sorted(report.layers, key=lambda layer: -layer.time_share):
-        if layer.precision == "float":
+        if layer.precision in ("float", "weight_only"):
             groups.setdefault(layer.reason or "no reason was recorded", []).append(layer)
     return groups
 

@@ -60,7 +60,7 @@ class LayerSummary:
     sqnr_db: float | None
     """Of its own output on calibration samples, with exact inputs. None in float."""
     reason: str | None
-    """Why it is in float."""
+    """Why it is not on an integer kernel."""
 
 
 @dataclass(frozen=True)
@@ -85,4 +85,6 @@ class Report:
     """What the user should know: too little data, an interrupted search, why nothing was faster."""
     missed: list[str] = field(default_factory=list)
     """Each of `min_speedup` and `max_bytes` that the result misses, as a sentence."""
+    stopped: str | None = None
+    """Why the search ended early, if it did."""
     version: int = REPORT_VERSION

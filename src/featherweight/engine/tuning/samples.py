@@ -9,13 +9,14 @@ import numpy as np
 
 from featherweight.engine.core.signature import Arrays, Signature
 from featherweight.engine.data.dataset import Dataset
-from featherweight.engine.data.padding import without_padding
+from featherweight.engine.data.padding import MASK, without_padding
 from featherweight.engine.methods.calibration import Batches
 
 # Multiply-adds to spend on one pass, and the fewest and the most rows whatever they cost.
 _CALIBRATION = 1.2e12, 64, 512
-_PROBE = 4e11, 24, 128
+_PROBE = 4e11, 24, 256
 _TIMED_BATCHES = 32
+_PADDED_BATCH, _PADDED_EVERY = 4, 16
 _BYTES_IN_MEMORY = 64_000_000
 
 
@@ -35,27 +36,52 @@ def choose_samples(
     signature: Signature,
     batch: int,
     example: Arrays,
-    work_per_row: float,
+    work: int,
     calibration_rows: int | None = None,
 ) -> Samples:
-    """`deployed` is the data that looks most like real use. `calibration_rows` overrides the choice by cost."""
+    """`deployed` is the data most like real use, and `work` is the multiply-adds that the example batch takes."""
+    work_per_row = work / len(next(iter(example.values())))
+    if MASK in example:
+        work_per_row *= without_padding(example, signature)[MASK].size / max(example[MASK].size, 1)
 
-    def affordable(work: float, fewest: int, most: int) -> int:
-        return int(np.clip(work / max(work_per_row, 1), fewest, most))
+    def affordable(allowed: float, fewest: int, most: int) -> int:
+        return int(np.clip(allowed / max(work_per_row, 1), fewest, most))
 
     data, step = data.shuffled(), signature.fixed_batch or 1
     probed = max(min(affordable(*_PROBE), len(data) // 4) // batch, 1) * batch
     rest = data[probed:] if len(data) >= 2 * probed else data
     rows = rest[: max(calibration_rows or affordable(*_CALIBRATION), step)]
 
-    def calibration() -> Iterator[Arrays]:
-        return (without_padding(inputs, signature) for inputs in full_batches(rows, step))
+    calibration = Batches(len(_groups(len(rows), step, signature)), lambda: _mixed_padding(rows, step, signature))
+    probe = _held(_mixed_padding(data[:probed], batch, signature))
+    timing = timing_batches(deployed, signature, batch)
+    return Samples(calibration, probe, timing, [example, *timing[:2]])
 
-    probe = _held(full_batches(data[:probed], batch))
-    timing = _held(
-        without_padding(x, signature) for x in full_batches(deployed.shuffled()[: _TIMED_BATCHES * batch], batch)
-    )
-    return Samples(Batches(-(-len(rows) // step), calibration), probe, timing, [example, *timing[:2]])
+
+def timing_batches(data: Dataset, signature: Signature, batch: int) -> list[Arrays]:
+    """Text is timed at its real length."""
+    batches = full_batches(data.shuffled()[: _TIMED_BATCHES * batch], batch)
+    return _held(without_padding(inputs, signature) for inputs in batches)
+
+
+def _mixed_padding(data: Dataset, size: int, signature: Signature) -> Iterator[Arrays]:
+    """Text is mostly run without its padding, which is quicker, but some must have it.
+
+    Padding tokens can have the largest values of all, and a range is shared by every token of a batch.
+    """
+    for start, count in _groups(len(data), size, signature):
+        inputs = next(full_batches(data[start : start + count], count))
+        yield inputs if count > size else without_padding(inputs, signature)
+
+
+def _groups(rows: int, size: int, signature: Signature) -> list[tuple[int, int]]:
+    """The start and the size of each batch. The larger ones are padded to their longest row, at least."""
+    pads = size < _PADDED_BATCH and not signature.fixed_batch and any(spec.name == MASK for spec in signature.inputs)
+    groups, start = [], 0
+    while start < rows:
+        groups.append((start, _PADDED_BATCH if pads and len(groups) % _PADDED_EVERY == 0 else size))
+        start += groups[-1][1]
+    return groups
 
 
 def full_batches(data: Dataset, size: int) -> Iterator[Arrays]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.tuning.choose_methods import choose_methods
@@ -84,7 +86,10 @@ class Search:
         modes: dict[str, Mode] = {name: "static" for name in names if current.recipe.mode(name) == "dynamic"}
         if not modes or "static" not in self._space.first_modes or current.error:
             return None
-        candidate = bench.build(current.recipe.with_modes(modes), "static ranges for matrix products")
+        recipe = current.recipe.with_modes(modes)
+        # No observer has been tried on these inputs, whose rare large values usually matter.
+        choices = {name: replace(recipe.layers[name], observer="minmax") for name in modes}
+        candidate = bench.build(replace(recipe, layers=recipe.layers | choices), "static ranges for matrix products")
         lost, speedup = current.fidelity - bench.probe(candidate), bench.speedup(candidate, over=current)
         if speedup > TIMING_NOISE + _SPEED_PER_DB * lost and speedup > 1:
             return candidate

@@ -19,6 +19,8 @@ class Goal:
     seconds: float | None = None
     max_scored: int | None = None
     """How many candidates the judge may be given."""
+    must_gain: bool = True
+    """Whether the original is preferred to a candidate that is no faster, or no smaller."""
 
     @property
     def wants_speed(self) -> bool:

@@ -30,7 +30,7 @@ def race(sessions: Sequence[Session], batches: Sequence[Arrays], seconds: float)
     deadline = time.perf_counter() + seconds
     while len(rounds) < _FEWEST_ROUNDS or (len(rounds) < _MOST_ROUNDS and time.perf_counter() < deadline):
         batch, times = batches[len(rounds) % len(batches)], np.empty((len(sessions), _REPEATS))
-        for index in np.roll(np.arange(len(sessions)), len(rounds)):  # no model always goes first
+        for index in np.roll(np.arange(len(sessions)), len(rounds)).tolist():  # no model always goes first
             times[index] = [_milliseconds(sessions[index], batch) for _ in range(_REPEATS)]
         rounds.append(times)
     runs = np.stack(rounds, axis=1)

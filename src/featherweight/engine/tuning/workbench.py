@@ -174,7 +174,7 @@ class Workbench:
         return candidate.timing.speedup if self.goal.kind == "speed" else self.original.bytes / candidate.bytes
 
     def _gains(self, candidate: Candidate) -> bool:
-        if self.goal.kind == "integers":
+        if self.goal.kind == "integers" or not self.goal.must_gain:
             return bool(candidate.plan.weights)
         needed_for_size = (
             self.goal.max_bytes is not None and candidate.bytes <= self.goal.max_bytes < self.original.bytes

@@ -82,7 +82,7 @@ def _layer(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> Layer:
     source = operand(node, 1 if kind == "embedding" else 0)
     sizes = traced(source if kind == "recurrent" else node.outputs[0])
     follower = only_reader(end.outputs[0])
-    named = (node, node.outputs[0], end.outputs[0], *(follower.outputs[:1] if follower else ()))
+    named = (node.outputs[0], end.outputs[0], *(follower.outputs[:1] if follower else ()))
     operator, *source_names = node.meta.get(ORIGIN, [op(node)])
     layer = Layer(
         name_of(node),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from featherweight.engine.backends.onnx.edit import Editor, array
+from featherweight.engine.backends.onnx.edit import Editor, array, name_of
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -36,6 +36,6 @@ def widen_half_precision(editor: Editor) -> None:
         cast = editor.before(graph[-1]).node("Cast", value, to=HALF)
         graph.append(cast)
         narrowed = cast.outputs[0]
-        name, value.name = value.name, editor.fresh("widened")
+        name, value.name = name_of(value), editor.fresh("widened")
         narrowed.name, narrowed.dtype, narrowed.shape = name, HALF, value.shape
         graph.outputs[graph.outputs.index(value)] = narrowed

@@ -73,9 +73,19 @@ def normalize(model: ir.Model, folder: Path) -> ir.Model:
 
 def _lift_constants(model: ir.Model) -> None:
     passes.NameFixPass()(model)
+    _rename_repeated_nodes(Editor(model))
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.LiftSubgraphInitializersToMainGraphPass()(model)
     passes.TopologicalSortPass()(model)
+
+
+def _rename_repeated_nodes(editor: Editor) -> None:
+    """ONNX lets a subgraph reuse a name, but a plan finds a layer by its name alone."""
+    seen = set()
+    for node in editor.model.graph.all_nodes():
+        if node.name in seen:
+            node.name = editor.fresh(name_of(node))
+        seen.add(node.name)
 
 
 def _reloaded(model: ir.Model, folder: Path, *, upgrade: bool) -> ir.Model:

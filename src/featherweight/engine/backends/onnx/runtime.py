@@ -88,7 +88,7 @@ def _kernel(node: ir.Node, times: dict[str, float]) -> Kernel:
     integer = bool(_INTEGER_PRODUCT.match(node.op_type))
     reads_weight = integer or (bool(_FLOAT_PRODUCT.match(node.op_type)) and any(map(_is_weight, node.inputs[:2])))
     tensors = [value for value in node.inputs[1:] if value is not None and is_constant(value)] + list(node.outputs)
-    names = tuple(_SUFFIXES.sub("", item.name or "") for item in (node, *tensors))
+    names = tuple(_SUFFIXES.sub("", name or "") for name in (node.name, *(value.name for value in tensors)))
     return Kernel(node.op_type, names, integer, reads_weight, times.get(node.name or "", 0.0))
 
 

@@ -10,12 +10,13 @@ from featherweight.engine.backends.onnx.edit import (
     Editor,
     compact,
     name_of,
+    only_reader,
     op,
     operand,
     optional_input,
     remove_dead_code,
 )
-from featherweight.engine.backends.onnx.weights import from_matrix, set_bias, weight_inputs
+from featherweight.engine.backends.onnx.weights import bias_of, from_matrix, set_bias, weight_inputs
 from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.placement import Placement, place
 from featherweight.engine.core.plan import Plan, Quantizer
@@ -29,6 +30,7 @@ FLOAT = ir.DataType.FLOAT
 def quantize_model(model: ir.Model, graph: Graph, plan: Plan, store: TensorStore) -> None:
     placement = place(graph, {name for name in plan.weights if plan.recipe.mode(name) == "static"})
     writer = _LayerWriter(Editor(model))
+    static_products = []
     for node in list(model.graph.all_nodes()):
         if node.name not in plan.weights:
             continue
@@ -38,12 +40,15 @@ def quantize_model(model: ir.Model, graph: Graph, plan: Plan, store: TensorStore
             set_bias(writer.editor, node, arrays["bias"])
         writer.editor.before(node)
         if mode == "static":
+            static_products += [bias_of(node)[1].outputs[0]] if op(node) == "MatMul" else []
             writer.static(node, arrays, plan.activations[placement.quantizer[graph.layers[name].input]])
         elif mode == "dynamic":
             (writer.dynamic_lstm if op(node) == "LSTM" else writer.dynamic)(node, arrays)
         else:
             (writer.embedding if op(node) == "Gather" else writer.weight_only)(node, arrays)
     _quantize_activations(writer.editor, placement, plan.activations)
+    for product in static_products:
+        _keep_apart_from_clamp(writer.editor, product)
     remove_dead_code(model)
 
 
@@ -59,12 +64,12 @@ class _LayerWriter:
             integers, scale = make_room_for_bias(integers, scale, bias, source.scale)
         scale = _per_channel(scale)
         weights = self._integers(node, from_matrix(node, integers)[0])
-        node.replace_input_with(1, self._dequantized(node, weights, scale, np.int8, axis=int(op(node) == "MatMul")))
         if bias is not None:
             # With a float bias, the runtime joins a MatMul and its Add into a Gemm that it then runs in float.
             step = np.float32(source.scale) * scale
             whole = self._constant(node, "bias", np.rint(bias.astype(np.float64) / step).astype(np.int32))
             set_bias(self.editor, node, self._dequantized(node, whole, step, np.int32, axis=0))
+        node.replace_input_with(1, self._dequantized(node, weights, scale, np.int8, axis=int(op(node) == "MatMul")))
 
     def dynamic(self, node: ir.Node, arrays: Arrays) -> None:
         editor, key = self.editor, (operand(node, 0), node.graph)
@@ -158,8 +163,9 @@ def _quantize_activations(editor: Editor, placement: Placement, quantizers: dict
                 node.replace_input_with(index, integers)
                 continue
             restored = editor.before(node).add("DequantizeLinear", integers, *grid)
-            if node.name not in placement.integer_nodes and _would_be_quantized(node):
-                restored = editor.add("Sum", restored)
+            # The runtime would round the float weights of a layer between two quantizers, badly and unasked.
+            if node.name not in placement.integer_nodes and op(node) in ("Conv", "ConvTranspose", "MatMul"):
+                restored = _barrier(editor, restored)
             node.replace_input_with(index, restored)
         if everyone and value.is_graph_output():
             restore = editor.before(quantize).node("DequantizeLinear", integers, *grid)
@@ -168,9 +174,15 @@ def _quantize_activations(editor: Editor, placement: Placement, quantizers: dict
             quantize.replace_input_with(0, value)
 
 
-def _would_be_quantized(node: ir.Node) -> bool:
-    """The runtime rounds the float weights of a layer that sits between two quantizers, badly and without being asked.
+def _keep_apart_from_clamp(editor: Editor, product: ir.Value) -> None:
+    """The runtime runs a product in float if a ReLU follows it and no quantizer follows that."""
+    clamp = only_reader(product)
+    if clamp is not None and op(clamp) in ("Relu", "Clip"):
+        after = only_reader(clamp.outputs[0])
+        if op(after) != "QuantizeLinear" or op(clamp) == "Clip":
+            clamp.replace_input_with(0, _barrier(editor.before(clamp), product))
 
-    A Sum of one input, which its optimizer leaves alone, keeps them apart.
-    """
-    return op(node) in ("Conv", "ConvTranspose", "MatMul", "Gemm")
+
+def _barrier(editor: Editor, value: ir.Value) -> ir.Value:
+    """A copy that the runtime's optimizer does not see through, as it does an Identity."""
+    return editor.add("Sum", value)

@@ -178,7 +178,7 @@ def _upstream(tensor: ir.Value, through: set[str] | frozenset[str]) -> tuple[ir.
 
 
 def _heads(tensor: ir.Value, scores: tuple[int, ...], order: tuple[int, ...]) -> tuple[ir.Value, float, int] | None:
-    """The [batch, token, channel] tensor of which this is the split into heads, the factor between, and a head's size."""
+    """The [batch, token, channel] tensor that this splits into heads, the factor between them, and a head's size."""
     source, factor, nodes = _upstream(tensor, LAYOUT)
     shape, (batch, heads) = traced(source), scores[:2]
     if (

@@ -6,7 +6,12 @@ from collections.abc import Callable
 
 from featherweight.engine.backends.onnx.edit import Editor
 from featherweight.engine.backends.onnx.rewrites.attention import fuse_attention, simplify_attention
-from featherweight.engine.backends.onnx.rewrites.fusion import fuse_gelu, fuse_residual_norms, join_norms
+from featherweight.engine.backends.onnx.rewrites.fusion import (
+    fuse_gelu,
+    fuse_residual_norms,
+    join_norms,
+    separate_residual_norms,
+)
 from featherweight.engine.backends.onnx.rewrites.merging import merge_products
 from featherweight.engine.backends.onnx.rewrites.rescaling import rescale_channels
 from featherweight.engine.backends.onnx.rewrites.selection import select_early
@@ -20,6 +25,7 @@ STANDARD = (
     OptionalRewrite("simplify_attention", "attention without needless copies", removes_work=True),
     OptionalRewrite("select_early", "last layer on the selected token only", removes_work=True),
     OptionalRewrite("merge_products", "products of one input merged", removes_work=False),
+    OptionalRewrite("separate_residual_norms", "residuals kept apart from norms", removes_work=False),
 )
 RUNTIME_SPECIFIC = (
     OptionalRewrite("fuse_attention", "fused attention", removes_work=False),
@@ -32,6 +38,7 @@ _PLAIN: dict[str, Callable[[Editor], bool]] = {
     "select_early": select_early,
     "fuse_attention": fuse_attention,
     "fuse_residual_norms": fuse_residual_norms,
+    "separate_residual_norms": separate_residual_norms,
     "fuse_gelu": fuse_gelu,
 }
 

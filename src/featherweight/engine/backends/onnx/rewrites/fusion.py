@@ -56,11 +56,26 @@ def join_norms(editor: Editor) -> bool:
     return changed
 
 
+def separate_residual_norms(editor: Editor) -> bool:
+    """The runtime fuses an Add into the norm after it, even on CPUs where that is slower. It leaves a Sum alone."""
+    norms = [node for node in editor.model.graph if op(node) == "LayerNormalization"]
+    adds = [add for node in norms if (add := operand(node, 0).producer()) is not None and op(add) == "Add"]
+    adds = [add for add in adds if not any(map(is_constant, add.inputs))]
+    for add in adds:
+        add.op_type = "Sum"
+    return bool(adds)
+
+
 def fuse_residual_norms(editor: Editor) -> bool:
     changed = False
     for node in list(editor.model.graph):
         add = operand(node, 0).producer() if op(node) == "LayerNormalization" and len(node.outputs) == 1 else None
-        if add is None or op(add) != "Add" or attribute(node, "axis", -1) not in (-1, 2):
+        if (
+            add is None
+            or op(add) not in ("Add", "Sum")
+            or len(add.inputs) != 2
+            or attribute(node, "axis", -1) not in (-1, 2)
+        ):
             continue
         total, shape = add.outputs[0], traced(add.outputs[0]) or ()
         if len(shape) != 3 or any(is_constant(value) or traced(value) != shape for value in add.inputs):

@@ -1,0 +1,102 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import featherweight
+from featherweight.engine.backends.onnx.model import OnnxModel
+from featherweight.engine.core.plan import Plan
+from featherweight.engine.core.store import TensorStore
+from tests import graphs
+
+
+def compress(case, **options):
+    """For size, so that no timing decides what a test sees."""
+    return featherweight.compress(case.proto, case.rows, **{"goal": "size", "min_score": 25} | options)
+
+
+def precisions(result):
+    return {layer.name: layer.precision for layer in result.report.layers}
+
+
+@pytest.mark.parametrize("make", [graphs.mlp, graphs.encoder, graphs.residual_convnet, graphs.outlier_channels])
+def test_the_reported_score_is_that_of_the_saved_file(make, tmp_path):
+    case = make()
+    before = case.proto.SerializeToString()
+    result = compress(case, eval_data=case.rows)
+    result.save(tmp_path)
+    assert case.proto.SerializeToString() == before
+    assert result.report.compressed
+    assert result.report.result.score == pytest.approx(case.sqnr_of(tmp_path / "model.onnx"), abs=0.01)
+    assert result.report.result.score >= 25
+    assert result.report.result.bytes == (tmp_path / "model.onnx").stat().st_size < result.report.original.bytes
+    assert result.model == onnx.load(tmp_path / "model.onnx")
+    lines = [json.loads(line) for line in (tmp_path / "history.jsonl").read_text().splitlines()]
+    assert [line["number"] for line in lines] == [trial.number for trial in result.report.trials]
+    assert lines[result.report.chosen_trial - 1]["outcome"] == "within_budget"
+
+
+def test_only_the_harmful_layer_steps_back_and_the_report_says_why():
+    # Tokens, and not channels, differ in size here, so no smoothing can help the first layer.
+    text = """g (float[batch, 4, 64] x) => (float[batch, 4, 64] y) {
+        fragile = MatMul (x, w1) \n normed = LayerNormalization (fragile, ones)
+        sturdy = MatMul (normed, w2) \n y = MatMul (sturdy, w3) }"""
+    rows = np.random.default_rng(0).normal(size=(64, 4, 64)) * np.array([1, 1, 1, 300])[:, None]
+    case = graphs.make(text, {"w1": (64, 64), "w2": (64, 64), "w3": (64, 64), "ones": np.ones(64)}, {"x": rows})
+    result = compress(case, min_score=29)
+    assert precisions(result) == {"fragile": "weight_only", "sturdy": "dynamic", "y": "dynamic"}
+    assert "harm" in result.report.layers[0].reason
+
+
+def test_an_impossible_budget_returns_the_original_and_says_so(tmp_path):
+    case = graphs.mlp()
+    result = featherweight.compress(case.save(tmp_path), case.rows, goal="size", min_score=150, out=tmp_path / "out")
+    assert not result.report.compressed
+    assert (tmp_path / "out/model.onnx").read_bytes() == (tmp_path / "model.onnx").read_bytes()
+    assert "larger budget" in result.report.notes[-1]
+
+
+def test_small_scores_are_not_hidden_behind_large_boxes():
+    text = """g (float[batch, 32] x) => (float[batch, 16] y) {
+        boxes = MatMul (x, w1) \n scores = MatMul (x, w2) \n y = Concat <axis = 1> (boxes, scores) }"""
+    rng = np.random.default_rng(0)
+    case = graphs.make(text, {"w1": np.eye(32)[:, :8] * 640, "w2": rng.normal(size=(32, 8))}, {"x": (64, 32)})
+    result = compress(case, eval_data=case.rows)
+    exact, rough = (graphs.run(model, case.batches()) for model in (case.proto, result.model))
+    exact, rough = (np.vstack([batch["y"] for batch in run])[:, 8:] for run in (exact, rough))
+    assert result.report.result.score == pytest.approx(
+        10 * np.log10((exact**2).sum() / ((rough - exact) ** 2).sum()), 0.01
+    )
+
+
+def test_a_saved_plan_rebuilds_the_model_without_calibration(tmp_path):
+    case = graphs.outlier_channels()
+    compress(case, out=tmp_path / "out")
+    plan, store = Plan.load(tmp_path / "out/plan.json"), TensorStore(tmp_path / "store")
+    store.absorb(tmp_path / "out/plan.safetensors")
+    model = OnnxModel.load(case.save(tmp_path), case.batches(2)[0], tmp_path).rewritten(plan.rewrites, store)
+    assert model.write(plan, store).path.read_bytes() == (tmp_path / "out/model.onnx").read_bytes()
+
+
+def test_a_plan_from_a_later_release_or_another_model_is_refused(tmp_path):
+    compress(graphs.mlp(), out=tmp_path)
+    with pytest.raises(featherweight.InputError, match="this model has none"):
+        compress(graphs.residual_convnet(), plan=tmp_path / "plan.json")
+    (tmp_path / "plan.json").write_text('{"version": 99}')
+    with pytest.raises(featherweight.InputError, match="Upgrade"):
+        compress(graphs.mlp(), plan=tmp_path / "plan.json")
+
+
+def test_a_spent_time_limit_returns_the_original():
+    report = compress(graphs.mlp(), time_limit=0.001).report
+    assert not report.compressed
+    assert "time limit" in report.notes[0]
+
+
+def test_external_weights_are_read_and_the_result_stands_alone(tmp_path):
+    case = graphs.mlp()
+    onnx.save(graphs.mlp().proto, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    for floor in (25, 150):
+        featherweight.compress(tmp_path / "m.onnx", case.rows, goal="size", min_score=floor, out=tmp_path / "out")
+        assert case.sqnr_of(onnx.load(tmp_path / "out/model.onnx", load_external_data=False)) >= floor

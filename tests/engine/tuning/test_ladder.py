@@ -1,0 +1,36 @@
+import pytest
+
+from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
+
+
+def test_layers_step_back_by_harm_per_cost_and_not_by_harm():
+    harms = {"big": {"static": 10, "float": 0}, "cheap": {"static": 2, "float": 0}}
+    costs = {"big": {"static": 0, "float": 0.5}, "cheap": {"static": 0, "float": 0.01}}
+    rungs = build_ladder(harms, costs)
+    assert [list(rung.modes) for rung in rungs] == [[], ["cheap"], ["cheap", "big"]]
+    assert [(rung.harm, rung.cost) for rung in rungs] == [(12, 0), (10, 0.01), (0, 0.51)]
+
+
+def test_a_step_that_would_not_help_is_skipped():
+    harms = {"layer": {"static": 8, "dynamic": 8, "weight_only": 1, "float": 0}}
+    costs = {"layer": {"static": 0, "dynamic": 0.01, "weight_only": 0.3, "float": 0.6}}
+    assert [rung.modes.get("layer") for rung in build_ladder(harms, costs)] == [None, "weight_only", "float"]
+
+
+@pytest.mark.parametrize("needed", [1, 7, 60, 199, 200])
+def test_climbing_ends_near_the_cheapest_passing_rung_in_few_trials(needed):
+    rungs, tried = [Rung({}, (200 - index) ** 3, index / 200) for index in range(201)], []
+
+    def passes(rung):
+        tried.append(rungs.index(rung))
+        return tried[-1] >= needed
+
+    climb(rungs, passes)
+    assert min(index for index in tried if index >= needed) - needed <= 6
+    assert len(tried) == len(set(tried)) <= 12
+
+
+def test_climbing_gives_up_after_the_last_rung():
+    rungs, tried = [Rung({}, 4 - index, index) for index in range(5)], []
+    climb(rungs, tried.append)
+    assert tried[-1] is rungs[-1]
