@@ -139,7 +139,7 @@ def _storage_rows(found: Inspection, most: int | None) -> Iterator[tuple[str, ..
 def _heaviest(layers: list[LayerFacts]) -> list[LayerFacts]:
     """The slowest, and then the largest: an embedding can be a third of the file and take no time."""
     slowest = sorted(layers, key=lambda layer: -layer.time_share)[:_FEW]
-    largest = sorted(layers, key=lambda layer: -(layer.parameters or 0))[:2]
+    largest = sorted((layer for layer in layers if layer.parameters), key=lambda layer: -(layer.parameters or 0))[:2]
     return list(dict.fromkeys(slowest + largest))
 
 
