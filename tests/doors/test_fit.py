@@ -121,7 +121,7 @@ def test_reduce_range_gives_seven_bits_under_other_rules_too():
     assert [np.abs(array).max() for array in constants(model).values() if array.ndim == 2] == [63] * 3
 
 
-@pytest.mark.parametrize(("alpha", "alphas"), [(0.5, {0.5}), ([0.4, 0.6], {0.4, 0.6}), ("auto", {0.3, 0.8})])
+@pytest.mark.parametrize(("alpha", "alphas"), [(0.5, {0.5}), ([0.4, 0.6], {0.4, 0.6}), ("auto", {0.3, 0.9})])
 def test_smooth_quant(alpha, alphas):
     recipes = {"smooth_quant": True, "smooth_quant_args": {"alpha": alpha}}
     result = quantized(ROWS * OUTLIERS, mlp(input_scales=OUTLIERS), recipes=recipes)

@@ -8,22 +8,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from featherweight.config import PostTrainingQuantConfig, checks
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.core.signature import Signature, TensorSpec
+from featherweight.engine.core.signature import Signature
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.data.readers.items import Item, parse_item
 from featherweight.engine.data.readers.request import Request
+from featherweight.engine.data.synthetic import synthetic_rows
 from featherweight.engine.pipeline.loading import example_batch
 from featherweight.engine.pipeline.source import Source
 from featherweight.quantization.log import Log
 
 _SYNTHETIC_ROWS = 16
-# For the free axes, tried in turn: a picture may have to be large, and a sequence short.
-_AXIS_LENGTHS = 32, 224, 8, 1
+# For the free axes, tried in turn: a guess from their names, then ever shorter ones.
+_AXIS_LENGTHS = None, 32, 8, 1
 
 
 def choose_rows(
@@ -56,26 +55,14 @@ def items(loader: Iterable[Any], signature: Signature, name: str) -> Iterator[It
 
 
 def _synthetic(source: Source, scratch: Path) -> Dataset:
-    random = np.random.default_rng(0)
     for length in _AXIS_LENGTHS:
-        rows = [
-            {spec.name: _row(spec, length, random) for spec in source.signature.inputs} for _ in range(_SYNTHETIC_ROWS)
-        ]
         try:
-            data = open_dataset(rows, source.signature, scratch=scratch)
+            data = open_dataset(
+                synthetic_rows(source.signature, _SYNTHETIC_ROWS, length), source.signature, scratch=scratch
+            )
             example_batch(source, data)
         except InputError as error:
             failure = error
         else:
             return data
     raise InputError(f"No made-up input suits this model, so it needs a calib_dataloader. {failure}") from failure
-
-
-def _row(spec: TensorSpec, length: int, random: np.random.Generator) -> np.ndarray:
-    if spec.shape is None or spec.dtype.kind in "OU":
-        raise InputError(f"The input {spec} cannot be made up, so this model needs a calib_dataloader.")
-    shape = [1, *(axis if isinstance(axis, int) else length for axis in spec.shape[1:])]
-    if not spec.shape or "mask" in spec.name.lower():
-        return np.ones(shape, spec.dtype)
-    # Integers are often indices, and only 0 and 1 are in nearly every table.
-    return (random.integers(0, 2, shape) if spec.dtype.kind in "iub" else random.normal(size=shape)).astype(spec.dtype)

@@ -23,7 +23,8 @@ def test_memory_does_not_grow_with_the_rows(lab):
         finally:
             tracemalloc.stop()
 
-    assert peak(150) < 1.1 * peak(15)
+    streamed = 300 * len(layers) * 16 * 6 * 64 * 4
+    assert peak(330) - peak(30) < 0.05 * streamed
 
 
 def test_grams_are_the_same_however_many_passes_they_take(lab, monkeypatch):
@@ -32,7 +33,7 @@ def test_grams_are_the_same_however_many_passes_they_take(lab, monkeypatch):
     observed = Calibration(bench.model, Batches(len(batches), lambda: batches), Progress())
     together = {layer.name: gram for layer, gram in observed.grams(layers)}
     np.testing.assert_allclose(together["first"][0], bench.case.rows["x"].T @ bench.case.rows["x"], atol=1e-3)
-    monkeypatch.setattr(calibration, "_GRAM_BYTES_PER_PASS", 1)
+    monkeypatch.setattr(calibration, "_GRAM_BYTES_PER_PASS", -(10**9))
     apart = {layer.name: gram for layer, gram in observed.grams(layers)}
     np.testing.assert_equal(apart, together)
 

@@ -101,7 +101,7 @@ def test_without_labels_or_layer_times(show):
     report = samples.unlabelled()
     page = show(replace(report, layers=[replace(report.layers[0], time_share=0.0)]))
     assert texts(page, "#rows tr") == ["Row SQNR", "row 7 12.5 dB"]
-    assert texts(page, "#float p") == ["None: every layer is quantized."]
+    assert texts(page, "#float p") == ["None: every layer runs on an integer kernel."]
 
 
 def test_names_stay_text(show):

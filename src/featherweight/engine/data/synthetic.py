@@ -1,4 +1,4 @@
-"""Makes up inputs from a signature. They are good for tracing and timing, never for ranges or scores."""
+"""Makes up inputs from a signature: good for tracing, timing and spotting a broken model, but not for ranges."""
 
 from __future__ import annotations
 
@@ -14,19 +14,22 @@ _LENGTH = re.compile(r"(^|_)len(gth)?s?$")
 _RATE = re.compile(r"^sr$|sampl\w*rate")
 
 
-def synthetic_rows(signature: Signature, rows: int) -> Arrays:
-    """One array per input, the same on every call. Its first axis counts the rows; a scalar is shared by them all."""
+def synthetic_rows(signature: Signature, rows: int, length: int | None = None) -> Arrays:
+    """One array per input, the same on every call. Its first axis counts the rows; a scalar is shared by them all.
+
+    The other free axes get `length`, or else sizes that suit their names.
+    """
     random, sizes = np.random.default_rng(0), dict[str, int]()
-    return {spec.name: _values(spec, _shape(spec, rows, sizes), random) for spec in signature.inputs}
+    return {spec.name: _values(spec, _shape(spec, rows, length, sizes), random) for spec in signature.inputs}
 
 
-def _shape(spec: TensorSpec, rows: int, sizes: dict[str, int]) -> tuple[int, ...]:
+def _shape(spec: TensorSpec, rows: int, length: int | None, sizes: dict[str, int]) -> tuple[int, ...]:
     """`sizes` remembers each named axis, which must be as long in every input."""
     declared = ("?", "?") if spec.shape is None else spec.shape
     shape = [rows] if declared else []
     for axis, size in enumerate(declared[1:], 1):
         if isinstance(size, str):
-            guess = _free_size(spec, declared, axis)
+            guess = length or _free_size(spec, declared, axis)
             size = guess if size == "?" else sizes.setdefault(size, guess)
         shape.append(size)
     return tuple(shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,9 +19,11 @@ from featherweight.engine.core.window import Window
 from featherweight.engine.data.padding import real_tokens
 
 _SAMPLES = 256
-_VECTORS_PER_BATCH = 256
-_COUNTED_PER_BATCH = 32768
-_GRAM_BYTES_PER_PASS = 550_000_000
+# Vectors to take from the whole stream, for a mean and (at least, or per weight) for a Gram matrix.
+_MEAN_VECTORS, _GRAM_VECTORS, _GRAM_VECTORS_PER_WEIGHT = 4096, 4096, 3
+_COUNTED = 4_000_000
+# Beyond the size of the float weights.
+_GRAM_BYTES_PER_PASS = 200_000_000
 _GRAM_CHUNK = 512
 
 # Layers with the same view read the same vectors.
@@ -38,7 +41,7 @@ class InputSummary:
 
     def __init__(self, layer: Layer, batches: int) -> None:
         groups, _, width = layer.shape
-        self._layer, self._quota = layer, -(-_SAMPLES // batches)
+        self._layer, self._batches = layer, batches
         self._rng = np.random.default_rng(0)
         self.low, self.high = np.zeros((2, groups * width // layer.taps), np.float32)
         """Per channel."""
@@ -62,16 +65,18 @@ class InputSummary:
 
     def add(self, tensors: Arrays) -> None:
         tensor = tensors[self._layer.input]
-        if not tensor.size or not np.isfinite(tensor.sum()):
+        if not tensor.size:
             return
         channel = 1 if self._layer.window else tensor.ndim - 1
         others = tuple(axis for axis in range(tensor.ndim) if axis != channel)
         low, high = tensor.min(others), tensor.max(others)
+        if not np.isfinite(high - low).all():
+            return
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
-        found = _vectors(self._layer, tensors, _VECTORS_PER_BATCH // 4, self._rng)
+        found = _vectors(self._layer, tensors, math.ceil(_MEAN_VECTORS / self._batches), self._rng)
         self._total += found.sum(1)
         self._count += found.shape[1]
-        count = min(self._quota, found.shape[1], _SAMPLES - self._kept)
+        count = min(math.ceil(_SAMPLES / self._batches), found.shape[1], _SAMPLES - self._kept)
         new = slice(self._kept, self._kept + count)
         self._samples[:, new] = found[:, self._rng.choice(found.shape[1], count, replace=False)]
         self._ranges[0, new], self._ranges[1, new] = low.min(), high.max()
@@ -112,7 +117,7 @@ class Calibration:
         histograms = {tensor: Histogram() for tensor in place(graph, {layer.name for layer in layers}).quantizer}
         for tensors in self._stream(list(histograms), "Observing ranges"):
             for name, histogram in histograms.items():
-                histogram.add(tensors[name], _COUNTED_PER_BATCH)
+                histogram.add(tensors[name], _COUNTED // self._batches.count + 1)
             for summary in inputs.values():
                 summary.add(tensors)
         return inputs, histograms
@@ -126,11 +131,11 @@ class Calibration:
                 size = 4 * layer.shape[0] * layer.shape[2] * (layer.shape[2] + _GRAM_CHUNK)
                 if size > room:
                     passes.append({})
-                    room = _GRAM_BYTES_PER_PASS
+                    room = _GRAM_BYTES_PER_PASS + 4 * sum(x.parameters for x in self._model.graph.layers.values())
                 room -= size
             passes[-1].setdefault(view_of(layer), []).append(layer)
         for views in passes:
-            sums = {view: _GramSum(readers[0]) for view, readers in views.items()}
+            sums = {view: _GramSum(readers[0], self._batches.count) for view, readers in views.items()}
             for tensors in self._stream([view[0] for view in views], "Observing correlations"):
                 for total in sums.values():
                     total.add(tensors)
@@ -143,16 +148,17 @@ class Calibration:
 
 
 class _GramSum:
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, batches: int) -> None:
         groups, _, width = layer.shape
+        self._quota = math.ceil(max(_GRAM_VECTORS, _GRAM_VECTORS_PER_WEIGHT * width) / batches)
         self._layer, self._rng = layer, np.random.default_rng(0)
         self._sum = np.zeros((groups, width, width), np.float32)
         self._waiting: list[np.ndarray] = []
 
     def add(self, tensors: Arrays) -> None:
-        tensor = tensors[self._layer.input]
-        if tensor.size and np.isfinite(tensor.sum()):
-            self._waiting.append(_vectors(self._layer, tensors, _VECTORS_PER_BATCH, self._rng))
+        if tensors[self._layer.input].size:
+            found = _vectors(self._layer, tensors, self._quota, self._rng)
+            self._waiting += [found] if np.isfinite(found).all() else []
         # A product of a few vectors would spend its time on passing over the sum.
         if sum(part.shape[1] for part in self._waiting) >= _GRAM_CHUNK:
             self.finish()

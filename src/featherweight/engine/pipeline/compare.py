@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import cycle, islice
 
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.progress import Progress
-from featherweight.engine.core.roles import Kernel, Session
+from featherweight.engine.core.roles import Kernel
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
 from featherweight.engine.core.target import host_target
-from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.fitting import listing
 from featherweight.engine.data.metrics import MetricFunction
 from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.findings import environment
-from featherweight.engine.pipeline.loading import example_batch, load_format
+from featherweight.engine.pipeline.loading import example_batch, load_format, open_session
 from featherweight.engine.pipeline.source import Source, open_source
 from featherweight.engine.report.comparison import Standing, Standings
 from featherweight.engine.tuning.budget import parse_budget
 from featherweight.engine.tuning.judge import PairedJudge
-from featherweight.engine.tuning.layer_times import count_kernels
-from featherweight.engine.tuning.samples import choose_samples
+from featherweight.engine.tuning.layer_times import count_kernels, profile
+from featherweight.engine.tuning.samples import timing_batches
 from featherweight.engine.tuning.timing import Timing, race
 from featherweight.engine.tuning.verdict import Verdict
 
 _SECONDS_PER_MODEL = 3.0
-_PROFILED_BATCHES = 5
 
 
 def compare(
@@ -67,7 +63,7 @@ def compare(
     paths = [source.artifact.path for source in sources]
     with progress.task("Reading the models"):
         example = example_batch(first, dataset)
-        batches = timing_batches(dataset, signature, batch, example)
+        batches = timing_batches(dataset, signature, batch)
         _check_outputs(sources, batches[0])
         # Only SQNR is taken part by part, and finding the parts means loading the graph.
         parts = load_format(first, example, scratch.path).graph.output_parts if budget.metric == "sqnr" else None
@@ -83,25 +79,9 @@ def compare(
             verdicts.append(judge.judge(source.artifact.path))
     with progress.task("Timing"):
         timings = race([open_session(x, threads) for x in sources], batches, _SECONDS_PER_MODEL * len(sources))
-        kernels = [profile(source, batches, threads) for source in sources]
+        kernels = [profile(OnnxRuntime(), path, batches, threads) for path in paths]
     standings = list(map(_standing, sources, verdicts, timings, kernels))
     return Standings(environment(host_target(), threads, batch), baseline, standings[0], standings[1:], judge.warnings)
-
-
-def open_session(source: Source, threads: int) -> Session:
-    try:
-        return OnnxRuntime().open(source.artifact.path, threads)
-    except RuntimeFailure as error:
-        raise InputError(f"{source.name} is not a valid model. {error}") from error
-
-
-def timing_batches(data: Dataset, signature: Signature, batch: int, example: Arrays) -> list[Arrays]:
-    """The very batches that a search times. Boundless work keeps its other samples, unused here, at their fewest."""
-    return choose_samples(data, data, signature, batch, example, sys.maxsize).timing
-
-
-def profile(source: Source, batches: Sequence[Arrays], threads: int) -> list[Kernel]:
-    return OnnxRuntime().kernels(source.artifact.path, list(islice(cycle(batches), _PROFILED_BATCHES)), threads)
 
 
 def _common_signature(sources: Sequence[Source]) -> Signature:

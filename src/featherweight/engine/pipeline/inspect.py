@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import onnx_ir as ir
-
-from featherweight.engine.backends.onnx.files import read_model
+from featherweight.engine.backends.onnx.runtime import OnnxRuntime
+from featherweight.engine.backends.onnx.storage import stored_sizes
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.graph import Graph
@@ -23,12 +22,12 @@ from featherweight.engine.core.target import host_target
 from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.data.synthetic import synthetic_rows
 from featherweight.engine.pipeline import options
-from featherweight.engine.pipeline.compare import open_session, profile, timing_batches
 from featherweight.engine.pipeline.findings import environment
-from featherweight.engine.pipeline.loading import example_batch, load_format
+from featherweight.engine.pipeline.loading import example_batch, load_format, open_session
 from featherweight.engine.pipeline.source import open_source
 from featherweight.engine.report.inspection import Inspection, KernelGroup, LayerFacts, Port, StorageGroup
-from featherweight.engine.tuning.layer_times import count_kernels, layer_times
+from featherweight.engine.tuning.layer_times import count_kernels, layer_times, profile
+from featherweight.engine.tuning.samples import timing_batches
 from featherweight.engine.tuning.timing import race
 
 _TIMING_SECONDS = 2.0
@@ -64,11 +63,11 @@ def inspect(
         session = open_session(source, threads)
         with _advising_data(made_up=data is None):
             example = example_batch(source, dataset)
-            batches = timing_batches(dataset, signature, batch, example)
+            batches = timing_batches(dataset, signature, batch)
             outputs = session.run(batches[0])
             (timing,) = race([session], batches, _TIMING_SECONDS)
         del session
-        kernels = profile(source, batches, threads)
+        kernels = profile(OnnxRuntime(), path, batches, threads)
     with progress.task("Reading the model"):
         storage = _storage(path)
         loaded = load_format(source, example, scratch.path)
@@ -137,28 +136,8 @@ def _layers(graph: Graph, kernels: Sequence[Kernel], *, quantized: bool) -> list
 
 
 def _storage(path: Path) -> list[StorageGroup]:
-    """The file's constants by the operator that applies them to data, past any that only unpack them."""
-    model = read_model(path)[0]
-    stored = {value: value.const_value for graph in model.graphs() for value in graph.initializers.values()}
-    constant = set(stored)
-    for node in model.graph.all_nodes():
-        if node.op_type == "Constant":
-            stored[node.outputs[0]] = ir.convenience.get_const_tensor(node.outputs[0])
-        if constant.issuperset(value for value in node.inputs if value is not None) and node.op_type != "If":
-            constant.update(node.outputs)
-
-    def reader(value: ir.Value) -> str:
-        while consumers := value.consumers():
-            value = consumers[0].outputs[0]
-            if value not in constant:
-                return consumers[0].op_type
-        return "no operator"
-
-    sizes = defaultdict(list)
-    for value, tensor in stored.items():
-        if tensor is not None and tensor.dtype != ir.DataType.STRING:
-            sizes[reader(value), str(tensor.dtype.numpy())].append(tensor.nbytes)
-    return sorted((StorageGroup(*key, len(each), sum(each)) for key, each in sizes.items()), key=lambda x: -x.bytes)
+    groups = (StorageGroup(*key, len(each), sum(each)) for key, each in stored_sizes(path).items())
+    return sorted(groups, key=lambda group: -group.bytes)
 
 
 def _rewrites(model: Format, store: TensorStore, progress: Progress) -> dict[str, str]:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
-from featherweight.engine.report.schema import Report
 
-
-def to_json(report: Report) -> str:
-    """Strict JSON, which has no infinity or NaN: such numbers become null."""
+def to_json(report: Any) -> str:
+    """A dataclass that has a `version`, as strict JSON: infinities and NaN become null."""
     return json.dumps(_plain({"version": report.version} | asdict(report)), indent=2, allow_nan=False) + "\n"
 
 

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle, islice
+from pathlib import Path
 
 from featherweight.engine.core.graph import Graph
-from featherweight.engine.core.roles import Kernel
+from featherweight.engine.core.roles import Kernel, Runtime
+from featherweight.engine.core.signature import Arrays
+
+_PROFILED_BATCHES = 5
+
+
+def profile(runtime: Runtime, path: Path, batches: Sequence[Arrays], threads: int) -> list[Kernel]:
+    return runtime.kernels(path, list(islice(cycle(batches), _PROFILED_BATCHES)), threads)
 
 
 def layer_times(graph: Graph, kernels: Sequence[Kernel]) -> dict[str, float]:

@@ -13,7 +13,7 @@ from featherweight.engine.data.padding import MASK, without_padding
 from featherweight.engine.methods.calibration import Batches
 
 # Multiply-adds to spend on one pass, and the fewest and the most rows whatever they cost.
-_CALIBRATION = 1.2e12, 64, 512
+_CALIBRATION = 8e11, 64, 512
 _PROBE = 4e11, 24, 256
 _TIMED_BATCHES = 32
 _PADDED_BATCH, _PADDED_EVERY = 4, 16
@@ -77,7 +77,8 @@ def _mixed_padding(data: Dataset, size: int, signature: Signature) -> Iterator[A
 def _groups(rows: int, size: int, signature: Signature) -> list[tuple[int, int]]:
     """The start and the size of each batch. The larger ones are padded to their longest row, at least."""
     pads = size < _PADDED_BATCH and not signature.fixed_batch and any(spec.name == MASK for spec in signature.inputs)
-    groups, start = [], 0
+    groups: list[tuple[int, int]] = []
+    start = 0
     while start < rows:
         groups.append((start, _PADDED_BATCH if pads and len(groups) % _PADDED_EVERY == 0 else size))
         start += groups[-1][1]

@@ -19,6 +19,7 @@ from featherweight.engine.data.metrics import fidelity_db
 from featherweight.engine.methods.planner import Planner
 from featherweight.engine.tuning.clock import SearchOver
 from featherweight.engine.tuning.history import History
+from featherweight.engine.tuning.layer_times import profile
 from featherweight.engine.tuning.samples import Samples
 from featherweight.engine.tuning.space import Goal
 from featherweight.engine.tuning.timing import Timing, race
@@ -28,7 +29,6 @@ from featherweight.engine.tuning.verdict import Judge, Verdict
 # Timings of one model differ by about this much from one race to the next.
 TIMING_NOISE = 1.03
 _RACE_SECONDS = 3.0
-_PROFILED_BATCHES = 5
 
 
 @dataclass
@@ -122,9 +122,8 @@ class Workbench:
             return 0.0
 
     def kernels(self, artifact: Artifact) -> list[Kernel]:
-        batches = [self.samples.timing[index % len(self.samples.timing)] for index in range(_PROFILED_BATCHES)]
         with self.progress.task("Profiling"):
-            return self.runtime.kernels(artifact.path, batches, self.threads)
+            return profile(self.runtime, artifact.path, self.samples.timing, self.threads)
 
     def verify(self, candidate: Candidate) -> bool:
         """Loads the written file, scores it and times it. Returns whether it is within budget."""

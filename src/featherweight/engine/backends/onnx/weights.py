@@ -43,7 +43,8 @@ def has_weights(node: ir.Node) -> bool:
     if op(node) in RECURRENT:
         return all(map(is_float_constant, node.inputs[1:3]))
     if op(node) == "Gather":
-        is_table = is_float_constant(node.inputs[0]) and len(constant_shape(node.inputs[0]) or ()) == 2
+        shape = _shape(node, 0)
+        is_table = is_float_constant(node.inputs[0]) and len(shape) == 2 and shape[1] > 4  # else scales cost as much
         return is_table and attribute(node, "axis", 0) == 0 and not is_constant(node.inputs[1])
     return is_product(node)
 
