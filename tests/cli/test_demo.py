@@ -31,5 +31,5 @@ def test_ends_with_the_command_for_ones_own_model(cli, tiny_demo):
 
 def test_json(cli, tiny_demo):
     budget = cli("demo", "--json", "--out", "here").json()["budget"]
-    assert (budget["metric"], budget["limit"]) == ("agreement", 0.99)
+    assert (budget["metric"], budget["limit"]) == ("agreement", 0.98)
     assert Path("here/model.onnx").is_file()

@@ -14,10 +14,10 @@ def demo(out: shell.Out = Path("featherweight-demo"), json: shell.Json = False) 
     """Fetch a published model and compress it."""
     with shell.working() as progress, resources.as_file(REVIEWS) as reviews:
         progress.note("Compressing DistilBERT, a sentiment classifier (a 268 MB download). This takes a few minutes.")
-        progress.note("The budget: on review sentences held out of calibration, 99% of its answers must stay the same.")
+        progress.note("The budget: on review sentences held out of calibration, 98% of its answers must stay the same.")
         from featherweight.engine.pipeline.compress import compress
 
-        result = compress(MODEL, reviews, metric="agreement", max_drop="1%", out=out, progress=progress)
+        result = compress(MODEL, reviews, metric="agreement", max_drop="2%", out=out, progress=progress)
     finish(result.report, out, json=json)
     if not json:
         print("\nThe report shows every trial and every layer. For your own model:")
