@@ -76,6 +76,7 @@ def test_a_norm_is_not_folded_into_a_product_that_has_another_reader(lab):
 def test_inputs_outputs_and_metadata_survive(lab, case):
     onnx.helper.set_model_props(case.proto, {"labels": "cat,dog"})
     case.proto.doc_string, case.proto.model_version = "about", 7
+    case.proto.graph.output[0].metadata_props.add(key="unit", value="logit")
     bench = lab(case)
     written = onnx.load(bench.write(bench.recipe("static", "weight_only")))
     assert list(written.graph.input) == list(case.proto.graph.input)
@@ -89,3 +90,36 @@ def test_the_parts_of_a_joined_output_are_followed_through_a_transpose(lab):
         y = Transpose <perm = [0, 2, 1]> (both) }"""
     parts = lab(graphs.make(text, {"w1": (16, 4), "w2": (16, 2)}, {"x": (4, 3, 16)})).model.graph.output_parts
     assert parts["y"].tolist() == [[[0], [0], [0], [0], [1], [1]]]
+
+
+@pytest.mark.parametrize("free", ["batch", None])
+def test_a_batch_axis_that_was_freed_by_hand_stays_free(lab, free):
+    text = "g (float[1, 5, 32] x) => (float[1, 5, 32] y) { t = Tanh (x) \n p = MatMul (t, w) \n y = Tanh (p) }"
+    case = graphs.make(text, {"w": (32, 32)}, {"x": (12, 5, 32)})
+    case.proto = onnx.shape_inference.infer_shapes(case.proto)
+    for end in (*case.proto.graph.input, *case.proto.graph.output):
+        end.type.tensor_type.shape.dim[0].CopyFrom(onnx.TensorShapeProto.Dimension(dim_param=free))
+    bench = lab(case, batch=1)
+    assert case.sqnr_of(bench.write(bench.recipe("dynamic", correct_bias=True)), 3) > 30
+    assert case.sqnr_of(bench.write(bench.recipe("static", correct_bias=True)), 3) > 30
+
+
+def test_an_axis_of_minus_one_is_free(lab):
+    text = """g (float[1, 4, 1] x) => (float[?, ?, ?] y) {
+        c = Conv <strides = [2], pads = [2, 2]> (x, w) \n shape = Shape (c) \n width = Gather (shape, two)
+        wanted = Concat <axis = 0> (kept, width) \n y = Reshape (c, wanted) }"""
+    case = graphs.make(text, {"w": (8, 4, 3), "two": [2], "kept": [0, 0]}, {"x": (4, 4, 9)})
+    for index in (0, 2):
+        case.proto.graph.input[0].type.tensor_type.shape.dim[index].dim_value = -1
+    bench = lab(case)
+    path = bench.write(bench.recipe())
+    assert case.sqnr_of(path, 2) > 100
+    assert list(onnx.load(path).graph.input) == list(case.proto.graph.input)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("factor", [0.7, 1.5])
+def test_an_upgraded_resize_samples_the_same_pixels(lab, mode, factor):
+    text = f'g (float[batch, 2, 9, 9] x) => (float[batch, 2, ?, ?] y) {{ y = Resize <mode = "{mode}"> (x, scales) }}'
+    bench = lab(graphs.make(text, {"scales": [1, 1, factor, factor]}, {"x": (4, 2, 9, 9)}, opset=10))
+    assert bench.case.sqnr_of(bench.write(bench.recipe())) > 100

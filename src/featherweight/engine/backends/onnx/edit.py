@@ -166,6 +166,7 @@ class Editor:
         new.name, new.type, new.shape = name, old.type, old.shape
         new.doc_string = old.doc_string
         new.meta.update(old.meta)
+        new.metadata_props.update(old.metadata_props)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
     def set_constant(self, node: ir.Node, index: int, values: np.ndarray) -> None:

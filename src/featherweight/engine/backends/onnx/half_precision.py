@@ -38,4 +38,6 @@ def widen_half_precision(editor: Editor) -> None:
         narrowed = cast.outputs[0]
         name, value.name = name_of(value), editor.fresh("widened")
         narrowed.name, narrowed.dtype, narrowed.shape = name, HALF, value.shape
+        narrowed.doc_string = value.doc_string
+        narrowed.metadata_props.update(value.metadata_props)
         graph.outputs[graph.outputs.index(value)] = narrowed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,7 +47,9 @@ def normalize(model: ir.Model, folder: Path) -> ir.Model:
     passes.RemoveInitializersFromInputsPass()(model)
     _lift_constants(model)
     spill_weights(model, folder)
-    model = _reloaded(model, folder, upgrade=model.opset_imports.get("", UPGRADED_OPSET) < OLDEST_OPSET)
+    _forget_stale_shapes(model)
+    opset = model.opset_imports.get("", UPGRADED_OPSET)
+    model = _reloaded(model, folder, upgrade=opset < OLDEST_OPSET)
     _lift_constants(model)
     widen_half_precision(Editor(model))
     _drop_idle_dropout(Editor(model))
@@ -64,6 +67,10 @@ def normalize(model: ir.Model, folder: Path) -> ir.Model:
             _gemm_to_matmul(editor.before(node), node)
         elif op(node) == "ReduceMean":
             _mean_to_pool(editor.before(node), node)
+        elif op(node) == "AveragePool":
+            _drop_idle_dilations(node)
+        elif op(node) == "Resize" and opset < 11:
+            _keep_old_sampling(node)
     remove_dead_code(model)
     fold_into_products(editor)
     remove_dead_code(model)
@@ -88,9 +95,37 @@ def _rename_repeated_nodes(editor: Editor) -> None:
         seen.add(node.name)
 
 
+def _forget_stale_shapes(model: ir.Model) -> None:
+    """Freeing an axis by editing a model's inputs leaves its old size on inner tensors, and optimizers rely on it."""
+    proto = ir.to_proto(model)
+    fixed = {place for place, axis in _axes(proto.graph.value_info) if axis.dim_value > 0}
+    free = set()
+    for place, axis in _axes(proto.graph.input):
+        if axis.dim_value <= 0:
+            axis.dim_param = axis.dim_param or str(place)
+            free.add(axis.dim_param)
+    del proto.graph.value_info[:]
+    with suppress(onnx.shape_inference.InferenceError):
+        proto = onnx.shape_inference.infer_shapes(proto)
+    if any(place in fixed and axis.dim_param in free for place, axis in _axes(proto.graph.value_info)):
+        for node in model.graph.all_nodes():
+            for value in node.outputs:
+                if not value.is_graph_output():
+                    value.shape = None
+
+
+def _axes(infos: Iterable[onnx.ValueInfoProto]) -> list[tuple[tuple[str, int], onnx.TensorShapeProto.Dimension]]:
+    """Each with its tensor's name and its index."""
+    return [((info.name, index), axis) for info in infos for index, axis in enumerate(info.type.tensor_type.shape.dim)]
+
+
 def _reloaded(model: ir.Model, folder: Path, *, upgrade: bool) -> ir.Model:
     """With whatever types and shapes ONNX can infer. The weights are on disk, so this copies little."""
     proto = ir.to_proto(model)
+    # Some exporters write a free axis as -1, and inference would do arithmetic with that.
+    for _, axis in _axes((*proto.graph.input, *proto.graph.value_info, *proto.graph.output)):
+        if axis.dim_value < 0:
+            axis.ClearField("dim_value")
     if upgrade:
         try:
             proto = onnx.version_converter.convert_version(proto, UPGRADED_OPSET)
@@ -103,11 +138,29 @@ def _reloaded(model: ir.Model, folder: Path, *, upgrade: bool) -> ir.Model:
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     reloaded = ir.from_proto(proto)
     ir.external_data.set_base_dir(reloaded.graph, folder)
-    # Inference renames or fixes the free axes of the outputs.
-    for old, new in zip(model.graph.outputs, reloaded.graph.outputs, strict=True):
+    # The free axes of the ends stay as declared, though inference renames or fixes them.
+    for old, new in zip(_ends(model), _ends(reloaded), strict=True):
         new.shape = old.shape
+        new.metadata_props.update(old.metadata_props)
     reloaded.metadata_props.update(model.metadata_props)
     return reloaded
+
+
+def _ends(model: ir.Model) -> list[ir.Value]:
+    return [*(value for value in model.graph.inputs if not value.is_initializer()), *model.graph.outputs]
+
+
+def _keep_old_sampling(node: ir.Node) -> None:
+    """Before opset 11 the nearest pixel is the next one when shrinking, which ONNX's upgrade does not preserve."""
+    scales = optional_input(node, 2)
+    if attribute(node, "mode", "nearest") == "nearest" and is_constant(scales) and (array(scales) <= 1).all():
+        node.attributes["nearest_mode"] = ir.AttrString("nearest_mode", "ceil")
+
+
+def _drop_idle_dilations(node: ir.Node) -> None:
+    """The integer kernel refuses dilations, even of one."""
+    if set(attribute(node, "dilations", ())) == {1}:
+        del node.attributes["dilations"]
 
 
 def _drop_idle_dropout(editor: Editor) -> None:
