@@ -155,3 +155,25 @@ def test_masks_softmax_and_residuals_are_never_quantized(lab):
     recipe = bench.recipe("static")
     assert set(bench.planner.plan(recipe).activations) == {"embedded", "context", "normed", "gelu", "token"}
     assert bench.case.sqnr_of(bench.write(recipe)) > 28
+
+
+@pytest.mark.parametrize(
+    ("attributes", "integer"),
+    [
+        ("dilations = [1, 1]", True),
+        ("dilations = [2, 1]", False),
+        ("ceil_mode = 1", True),
+        ("ceil_mode = 1, count_include_pad = 1", False),
+    ],
+)
+def test_a_pool_stays_in_float_if_its_integer_kernel_would_differ(lab, attributes, integer):
+    text = f"""g (float[batch, 8, 6, 6] x) => (float[batch, 8, ?, ?] y) {{
+        first = Conv (x, w)
+        pooled = AveragePool <kernel_shape = [3, 4], strides = [4, 4], {attributes}> (first)
+        y = Conv (pooled, w)
+    }}"""
+    bench = lab(graphs.make(text, {"w": (8, 8, 1, 1)}, {"x": (16, 8, 6, 6)}, opset=19))
+    path = bench.write(bench.recipe("static"))
+    assert bench.case.sqnr_of(path) > 25
+    assert count_kernels(bench.kernels(path)) == (2, 0)
+    assert ("QLinearAveragePool" in [kernel.op for kernel in bench.kernels(path)]) == integer

@@ -148,13 +148,19 @@ def _window(node: ir.Node) -> Window:
     return window
 
 
+def is_float_only_pool(node: ir.Node) -> bool:
+    """The integer kernel has no dilations, and averages a window that overhangs the image over its whole area."""
+    overhangs = attribute(node, "ceil_mode", 0) and attribute(node, "count_include_pad", 0)
+    return op(node) == "AveragePool" and bool(overhangs or "dilations" in node.attributes)
+
+
 def _role(node: ir.Node) -> Role:
     if op(node) == "Relu":
         return Role.CLAMP
     if op(node) == "Clip":
         bounds = [scalar(value) for value in (optional_input(node, 1), optional_input(node, 2))]
         return Role.CLAMP if bounds[0] == 0 and (optional_input(node, 2) is None or bounds[1]) else Role.OTHER
-    if len(node.outputs) > 1 or any(value is None for value in node.inputs[:1]):
+    if len(node.outputs) > 1 or any(value is None for value in node.inputs[:1]) or is_float_only_pool(node):
         return Role.OTHER
     if op(node) in LAYOUT - {"Identity"} or op(node) == "MaxPool":
         return Role.SELECT

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from featherweight.engine.backends.onnx.describe import is_float_only_pool
 from featherweight.engine.backends.onnx.edit import (
     RUNTIME_DOMAIN,
     Editor,
@@ -164,7 +165,9 @@ def _quantize_activations(editor: Editor, placement: Placement, quantizers: dict
                 continue
             restored = editor.before(node).add("DequantizeLinear", integers, *grid)
             # The runtime would round the float weights of a layer between two quantizers, badly and unasked.
-            if node.name not in placement.integer_nodes and op(node) in ("Conv", "ConvTranspose", "MatMul"):
+            # It would likewise move any pool there to the integer kernel.
+            is_layer = op(node) in ("Conv", "ConvTranspose", "MatMul")
+            if node.name not in placement.integer_nodes and (is_layer or is_float_only_pool(node)):
                 restored = _barrier(editor, restored)
             node.replace_input_with(index, restored)
         if everyone and value.is_graph_output():
