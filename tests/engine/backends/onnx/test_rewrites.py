@@ -1,6 +1,8 @@
+import numpy as np
 import onnx
 import pytest
 
+from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.recipe import Recipe, Rewrite
 from tests import graphs
 
@@ -85,3 +87,41 @@ def test_standard_ops_offers_no_rewrite_that_leaves_the_standard(lab):
     names = [option.name for option in bench.model.optional_rewrites()]
     model = onnx.load(bench.write(bench.recipe("dynamic", "weight_only", rewrites=names)))
     assert {node.domain for node in model.graph.node} == {""}
+
+
+def test_standard_ops_refuses_a_plan_with_a_rewrite_that_leaves_the_standard(lab):
+    with pytest.raises(InputError, match="fuse_gelu"):
+        lab(graphs.encoder(), standard_ops=True).recipe(rewrites=["fuse_gelu"])
+
+
+def attention(softmax="shares = Softmax (scores)", joined=(0, 0, 32), fill=0.0):
+    text = f"""g (float[batch, tokens, 32] x) => (float[{", ".join("?" * len(joined))}] y) {{
+        split = Reshape (x, by_head)
+        heads = Transpose <perm = [0, 2, 1, 3]> (split)
+        keys = Transpose <perm = [0, 2, 3, 1]> (split)
+        scores = MatMul (heads, keys)
+        {softmax}
+        mixed = MatMul (shares, heads)
+        back = Transpose <perm = [0, 2, 1, 3]> (mixed)
+        context = Reshape (back, joined)
+        y = MatMul (context, w)
+    }}"""
+    constants = {"by_head": [0, 0, 4, 8], "joined": list(joined), "w": (32, 32), "fill": fill, "never": [False]}
+    return graphs.make(text, constants, {"x": np.random.default_rng(0).normal(0, 0.5, (6, 7, 32))})
+
+
+UPGRADED_SOFTMAX = """shape = Shape (scores) \n rows = Flatten <axis = 3> (scores)
+    flat = Softmax (rows) \n shares = Reshape (flat, shape)"""
+
+
+@pytest.mark.parametrize("case", [attention(UPGRADED_SOFTMAX), attention(joined=(-1, 32))], ids=["upgraded", "gemm"])
+def test_attention_is_found_past_flattened_tensors(lab, case):
+    bench = lab(case)
+    assert "Softmax" not in rewritten(bench, "fuse_attention")
+    assert "Softmax" not in rewritten(bench, "simplify_attention", "fuse_attention")
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9])
+def test_a_row_that_is_filled_whole_stays_uniform(lab, fill):
+    bench = lab(attention("masked = Where (never, scores, fill) \n shares = Softmax (masked)", fill=fill))
+    rewritten(bench, "simplify_attention")

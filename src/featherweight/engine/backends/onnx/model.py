@@ -17,6 +17,7 @@ from featherweight.engine.backends.onnx.rewrites import catalogue
 from featherweight.engine.backends.onnx.runtime import open_for_reading
 from featherweight.engine.backends.onnx.tracing import annotate, trace_shapes
 from featherweight.engine.backends.onnx.writer import quantize_model
+from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.parallel import ordered_map
 from featherweight.engine.core.plan import Plan
@@ -49,6 +50,11 @@ class OnnxModel:
     def rewritten(self, rewrites: Sequence[Rewrite], store: TensorStore) -> OnnxModel:
         current = self
         for rewrite in rewrites:
+            if self._standard_ops and any(rewrite.name == option.name for option in catalogue.RUNTIME_SPECIFIC):
+                raise InputError(
+                    f"The plan has the rewrite {rewrite.name}, whose operator is not standard. "
+                    "Leave out --standard-ops, or take the rewrite out of the plan's recipe."
+                )
             model = current._traced_copy()
             if catalogue.apply_rewrite(Editor(model), rewrite, store):
                 remove_dead_code(model)

@@ -22,8 +22,8 @@ from featherweight.engine.backends.onnx.edit import (
 )
 from featherweight.engine.backends.onnx.tracing import LAYOUT, rearranged, traced
 
-# Adding this much to a score has the same effect as replacing the score with it.
-_MASKED = -1e4
+# Adding this much rounds a score away, so it is the same as replacing the score, even in a row that is masked whole.
+_MASKED = -1e9
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Attention:
     value: ir.Value
     output: ir.Value
     """These four are [batch, token, channel]."""
+    flat: bool
+    """Whether the output has its batch and token axes joined instead, as for a Gemm."""
     heads: int
     head_size: int
     value_size: int
@@ -60,9 +62,8 @@ def fuse_attention(editor: Editor) -> bool:
             mask = _full_mask(editor, attention, mask)
         inputs = attention.query, attention.key, attention.value, *(() if mask is None else (None, None, mask))
         operator = f"{RUNTIME_DOMAIN}.MultiHeadAttention"
-        editor.replace(
-            attention.output, editor.add(operator, *inputs, num_heads=attention.heads, scale=attention.scale)
-        )
+        mixed = editor.add(operator, *inputs, num_heads=attention.heads, scale=attention.scale)
+        editor.replace(attention.output, _as_output(editor, attention, mixed) if attention.flat else mixed)
     return bool(found)
 
 
@@ -83,8 +84,12 @@ def write_plain(editor: Editor, attention: Attention) -> None:
     if attention.clears_nan:
         shares = editor.add("Where", editor.add("IsNaN", shares), editor.constant(0, dtype=np.float32), shares)
     mixed = editor.add("MatMul", shares, by_head(attention.value, attention.value_size, [0, 2, 1, 3]))
-    joined = editor.integers([0, 0, attention.heads * attention.value_size])
-    editor.replace(attention.output, editor.add("Reshape", editor.add("Transpose", mixed, perm=[0, 2, 1, 3]), joined))
+    editor.replace(attention.output, _as_output(editor, attention, editor.add("Transpose", mixed, perm=[0, 2, 1, 3])))
+
+
+def _as_output(editor: Editor, attention: Attention, by_token: ir.Value) -> ir.Value:
+    rows = [-1] if attention.flat else [0, 0]
+    return editor.add("Reshape", by_token, editor.integers([*rows, attention.heads * attention.value_size]))
 
 
 def _last_node(attention: Attention) -> ir.Node:
@@ -115,13 +120,14 @@ def find_attention(graph: ir.Graph) -> list[Attention]:
 
 
 def _around(softmax: ir.Node) -> Attention | None:
-    shape = traced(softmax.outputs[0])
-    if shape is None or len(shape) != 4 or attribute(softmax, "axis", -1) not in (-1, 3) or 0 in shape:
+    scores, shares = _past_flattening(softmax)
+    shape, last = traced(shares), len(traced(softmax.outputs[0]) or ()) - 1
+    if shape is None or len(shape) != 4 or attribute(softmax, "axis", -1) not in (-1, last) or 0 in shape:
         return None
-    scores, mask, fill = _unmasked(operand(softmax, 0))
+    scores, mask, fill = _unmasked(scores)
     scores, scale, steps = _upstream(scores, set())
     product = scores.producer()
-    shares, guarded = _past_nan_guard(softmax.outputs[0])
+    shares, guarded = _past_nan_guard(shares)
     mixing = only_reader(shares)
     if product is None or mixing is None or op(product) != "MatMul" or op(mixing) != "MatMul":
         return None
@@ -137,7 +143,18 @@ def _around(softmax: ir.Node) -> Attention | None:
     if fill is None and mask is not None and _uniform(mask) == 0:
         mask = None
     scale *= query[1] * key[1]
-    return Attention(query[0], key[0], value[0], output, shape[1], query[2], value[2], scale, mask, fill, clears_nan)
+    flat, sizes = len(traced(output) or ()) == 2, (shape[1], query[2], value[2])
+    return Attention(query[0], key[0], value[0], output, flat, *sizes, scale, mask, fill, clears_nan)
+
+
+def _past_flattening(softmax: ir.Node) -> tuple[ir.Value, ir.Value]:
+    """A softmax's input and output. The upgrade of an old opset puts it between a Flatten and a Reshape."""
+    before, after = operand(softmax, 0).producer(), only_reader(softmax.outputs[0])
+    if before is not None and after is not None and (op(before), op(after)) == ("Flatten", "Reshape"):
+        source, result = operand(before, 0), after.outputs[0]
+        if attribute(before, "axis", 1) in (-1, 3) and traced(source) == traced(result):
+            return source, result
+    return operand(softmax, 0), softmax.outputs[0]
 
 
 def _unmasked(scores: ir.Value) -> tuple[ir.Value, ir.Value | None, tuple[float, float] | None]:
@@ -195,15 +212,18 @@ def _heads(tensor: ir.Value, scores: tuple[int, ...], order: tuple[int, ...]) ->
 
 
 def _joined(mixed: ir.Value) -> ir.Value | None:
-    """The [batch, token, channel] tensor that puts the heads back together."""
+    """The tensor that puts the heads back together: [batch, token, channel], or else with the first two joined."""
     shape = traced(mixed) or ()
     places = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     expected = places.transpose(0, 2, 1, 3).reshape(shape[0], shape[2], -1)
+    flat = None
     while (node := only_reader(mixed)) is not None and op(node) in LAYOUT:
         mixed, places = node.outputs[0], rearranged(places, [node])
         if np.array_equal(places, expected):
             return mixed
-    return None
+        if np.array_equal(places, expected.reshape(-1, expected.shape[-1])):
+            flat = mixed
+    return flat
 
 
 def _uniform(tensor: ir.Value) -> float | None:

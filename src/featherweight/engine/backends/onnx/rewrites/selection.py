@@ -70,7 +70,7 @@ def _move_up(editor: Editor, selector: ir.Node) -> bool:
     graph = editor.model.graph
     region = _region(graph, selector)
     members = {*region, selector}
-    attentions = {found.output: found for found in find_attention(graph) if _feeds_only(found.output, members)}
+    attentions = {x.output: x for x in find_attention(graph) if not x.flat and _feeds_only(x.output, members)}
     if not attentions and not any(op(node) == "MatMul" for node in region):
         return False
     for output, attention in attentions.items():
