@@ -39,7 +39,7 @@ class OptionalRewrite:
     name: str
     description: str
     removes_work: bool
-    """If so, a tie in timing goes to the rewrite."""
+    """If so, it needs no timing, which noise could only turn against it."""
 
 
 class Format(Protocol):

@@ -1,4 +1,4 @@
-"""Keeps the exact rewrites that are really exact, and really faster, on this model."""
+"""Keeps the rewrites that prove exact on this model, and that remove work or measure faster."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from featherweight.engine.tuning.space import Space
 from featherweight.engine.tuning.workbench import Candidate, Workbench
 
 _EXACT_DB = 70
-# The speed-up needed: a rewrite that removes work only has to be no slower, beyond doubt.
-_REMOVING, _REARRANGING = 0.97, 1.005
+_WORTHWHILE_SPEEDUP = 1.005
 
 
 def choose_rewrites(bench: Workbench, space: Space) -> Recipe:
@@ -33,11 +32,13 @@ def choose_rewrites(bench: Workbench, space: Space) -> Recipe:
         if not _is_exact(bench, exact, expected):
             bench.record(exact, "dropped, since it changes the outputs")
             continue
-        if timed:
+        if option.removes_work:
+            current = None
+        else:
             current = current or bench.build(_quick(bench, space, recipe), "no rewrite")
             candidate = bench.build(_quick(bench, space, trial), option.description)
             speedup = bench.speedup(candidate, over=current)
-            kept = speedup >= (_REMOVING if option.removes_work else _REARRANGING)
+            kept = speedup >= _WORTHWHILE_SPEEDUP
             bench.record(candidate, f"{speedup:.3f}× the speed, {'kept' if kept else 'dropped'}")
             current = candidate if kept else current
             bench.discard_all_but(current)

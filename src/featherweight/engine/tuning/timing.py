@@ -13,6 +13,7 @@ from featherweight.engine.core.signature import Arrays
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
 _REPEATS = 2
+_EXTRA_TIME, _PRECISE = 5, 0.005
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ def race(sessions: Sequence[Session], batches: Sequence[Arrays], seconds: float)
     for session in sessions:
         session.run(batches[0])
     rounds: list[np.ndarray] = []
-    deadline = time.perf_counter() + seconds
-    while len(rounds) < _FEWEST_ROUNDS or (len(rounds) < _MOST_ROUNDS and time.perf_counter() < deadline):
+    started = time.perf_counter()
+    while len(rounds) < _FEWEST_ROUNDS or _needs_more(rounds, (time.perf_counter() - started) / seconds):
         batch, times = batches[len(rounds) % len(batches)], np.empty((len(sessions), _REPEATS))
         for index in np.roll(np.arange(len(sessions)), len(rounds)).tolist():  # no model always goes first
             times[index] = [_milliseconds(sessions[index], batch) for _ in range(_REPEATS)]
@@ -39,6 +40,18 @@ def race(sessions: Sequence[Session], batches: Sequence[Arrays], seconds: float)
         Timing(float(np.median(own)), float(np.percentile(every, 95)), float(np.median(best[0] / own)))
         for own, every in zip(best, runs, strict=True)
     ]
+
+
+def _needs_more(rounds: list[np.ndarray], time_used: float) -> bool:
+    """A close race on a noisy machine gets extra time."""
+    if len(rounds) >= _MOST_ROUNDS or time_used >= _EXTRA_TIME:
+        return False
+    if time_used < 1:
+        return True
+    best = np.log(np.stack(rounds, axis=1).min(axis=2))
+    low, middle, high = np.percentile(best[0] - best, [25, 50, 75], axis=1)
+    error = (high - low) / np.sqrt(len(rounds))  # about the standard error of a median
+    return bool(np.any((error > _PRECISE) & (np.abs(middle) < 4 * error)))
 
 
 def _milliseconds(session: Session, batch: Arrays) -> float:

@@ -29,6 +29,7 @@ from featherweight.engine.tuning.verdict import Judge, Verdict
 # Timings of one model differ by about this much from one race to the next.
 TIMING_NOISE = 1.03
 _RACE_SECONDS = 3.0
+_PROBE_SHARES = 11  # prime, so that padded batches spread over them
 
 
 @dataclass
@@ -102,7 +103,10 @@ class Workbench:
             candidate.error = str(error)
             return -math.inf
         parts = self.planner.stage(Recipe()).model.graph.output_parts
-        candidate.probe_db = fidelity_db(self._reference[:batches], outputs, parts)
+        # Averaged in dB over several shares of the rows, since the noise of a few rows can drown that of all others.
+        shares, reference = min(_PROBE_SHARES, len(outputs)), self._reference[:batches]
+        each = [fidelity_db(reference[start::shares], outputs[start::shares], parts) for start in range(shares)]
+        candidate.probe_db = sum(each) / shares
         return candidate.probe_db
 
     @cached_property
