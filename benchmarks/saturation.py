@@ -38,7 +38,9 @@ def main() -> None:
     for model in options.models:
         default, wide = (outputs(model, rows, wide_sums=wide_sums) for wide_sums in (False, True))
         changed = np.count_nonzero(default.argmax(-1) != wide.argmax(-1))
-        print(f"{model}: largest difference {np.abs(default - wide).max():.3g}, {changed} of {len(wide)} answers differ")
+        print(
+            f"{model}: largest difference {np.abs(default - wide).max():.3g}, {changed} of {len(wide)} answers differ"
+        )
 
 
 if __name__ == "__main__":

@@ -100,3 +100,41 @@ def test_external_weights_are_read_and_the_result_stands_alone(tmp_path):
     for floor in (25, 150):
         featherweight.compress(tmp_path / "m.onnx", case.rows, goal="size", min_score=floor, out=tmp_path / "out")
         assert case.sqnr_of(onnx.load(tmp_path / "out/model.onnx", load_external_data=False)) >= floor
+
+
+@pytest.mark.parametrize("baked", [[0, 12, 32], [1, -1, 32]])
+def test_a_text_model_with_a_baked_in_size_is_run_only_at_that_size(baked):
+    text = """g (int64[batch, tokens] input_ids, int64[batch, tokens] attention_mask) => (float[batch, tokens, 8] y) {
+        embedded = Gather (table, input_ids) \n shaped = Reshape (embedded, baked)
+        total = Add (shaped, embedded) \n y = MatMul (total, w) }"""
+    case = graphs.make(text, {"table": (200, 32), "baked": baked, "w": (32, 8)}, graphs.encoder().rows)
+    assert compress(case).report.compressed
+
+
+def test_a_missed_size_limit_still_gives_the_smaller_model():
+    report = compress(graphs.mlp(), goal="speed", max_size="1kB").report
+    assert report.result.bytes < report.original.bytes / 2
+    assert "--max-size" in report.missed[0]
+
+
+def test_a_bad_calibration_row_is_refused_before_anything_is_scored():
+    case, calls = graphs.mlp(), []
+    held_out = {"x": case.rows["x"][:8].copy()}
+    case.rows["x"][40, 0] = np.nan
+    with pytest.raises(featherweight.InputError, match="row 40"):
+        compress(case, eval_data=held_out, metric=lambda outputs, labels: calls.append(1) or 30.0)
+    assert not calls
+
+
+def test_random_outputs_are_named_as_the_reason():
+    text = "g (float[n, 32] x) => (float[n, 32] y) { p = MatMul (x, w) \n r = RandomNormalLike (p) \n y = Add (p, r) }"
+    report = compress(graphs.make(text, {"w": (32, 32)}, {"x": (32, 32)})).report
+    assert not report.compressed
+    assert "random" in report.notes[0]
+
+
+def test_a_plan_is_applied_even_if_it_is_no_faster(tmp_path):
+    first = compress(graphs.mlp(), out=tmp_path)
+    again = compress(graphs.mlp(seed=1), goal="speed", plan=tmp_path / "plan.json")
+    assert precisions(again) == precisions(first)
+    assert len(again.report.trials) == 1

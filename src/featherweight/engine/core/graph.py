@@ -95,9 +95,9 @@ class Layer:
         """Spreads one value per input channel so that it broadcasts against the weights."""
         return np.tile(per_channel.reshape(self.shape[0], 1, -1), self.taps)
 
-    def channel_peaks(self, weights: np.ndarray) -> np.ndarray:
-        """The largest magnitude that each input channel is multiplied by."""
-        return np.abs(weights).max(1).reshape(self.shape[0], self.taps, -1).max(1).ravel()
+    def per_channel(self, per_weight: np.ndarray) -> np.ndarray:
+        """Sums one value per weight by the input channel that it multiplies."""
+        return per_weight.sum(1).reshape(self.shape[0], self.taps, -1).sum(1).ravel()
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.window import Window
 from featherweight.engine.data.padding import real_tokens
 
-_SAMPLES = 256
+_SAMPLES, _BATCH_RANGES = 256, 48
 # Vectors to take from the whole stream, for a mean and (at least, or per weight) for a Gram matrix.
 _MEAN_VECTORS, _GRAM_VECTORS, _GRAM_VECTORS_PER_WEIGHT = 4096, 4096, 3
 _COUNTED = 4_000_000
@@ -45,10 +45,23 @@ class InputSummary:
         self._rng = np.random.default_rng(0)
         self.low, self.high = np.zeros((2, groups * width // layer.taps), np.float32)
         """Per channel."""
+        self._peak_powers, self._added = np.zeros(len(self.low)), 0
+        self._batch_ranges: list[tuple[np.ndarray, np.ndarray]] = []
         self._total, self._count = np.zeros((groups, width)), 0
         self._samples = np.empty((groups, _SAMPLES, width), np.float32)
         self._ranges = np.empty((2, _SAMPLES, 1), np.float32)
         self._kept = 0
+
+    @property
+    def peaks(self) -> np.ndarray:
+        """Each channel's largest magnitude in a batch: a fourth-power mean, which one freak batch cannot set."""
+        return (self._peak_powers / max(self._added, 1)) ** 0.25
+
+    def spread(self, divisors: np.ndarray) -> float:
+        """The width of the range that a quantizer would have, if the channels were divided so."""
+        ranges = [(self.low, self.high)] if self._layer.window else self._batch_ranges
+        widths = [max((high / divisors).max(), 0) - min((low / divisors).min(), 0) for low, high in ranges]
+        return float(np.mean(np.power(widths, 4, dtype=np.float64)) ** 0.25) or 1.0
 
     @property
     def mean(self) -> np.ndarray:
@@ -73,6 +86,10 @@ class InputSummary:
         if not np.isfinite(high - low).all():
             return
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+        self._peak_powers += np.maximum(high, -low).astype(np.float64) ** 4
+        self._added += 1
+        if len(self._batch_ranges) < _BATCH_RANGES:
+            self._batch_ranges.append((low, high))
         found = _vectors(self._layer, tensors, math.ceil(_MEAN_VECTORS / self._batches), self._rng)
         self._total += found.sum(1)
         self._count += found.shape[1]

@@ -36,28 +36,27 @@ def smoothing_scales(
 def _best_scales(readers: list[Layer], calibration: Calibration, alphas: Sequence[float]) -> np.ndarray | None:
     summary = calibration.input_of(readers[0])
     weights = [layer.weights() for layer in readers]
-    input_peaks = np.maximum(summary.high, -summary.low)
-    weight_peaks = np.max([layer.channel_peaks(matrix) for layer, matrix in zip(readers, weights, strict=True)], axis=0)
-    if not input_peaks.any() or not weight_peaks.any():
+    input_peaks = summary.peaks
+    # An input's rounding error reaches the output through all its weights, so their norm counts, not their peak.
+    weight_norms = np.sqrt(sum(layer.per_channel(matrix**2) for layer, matrix in zip(readers, weights, strict=True)))
+    if not input_peaks.any() or not weight_norms.any():
         return None
     silent = input_peaks == 0
-    input_peaks, weight_peaks = (np.maximum(peaks, _QUIETEST * peaks.max()) for peaks in (input_peaks, weight_peaks))
+    input_peaks, weight_norms = (np.maximum(sizes, _QUIETEST * sizes.max()) for sizes in (input_peaks, weight_norms))
 
     def noise(scales: np.ndarray) -> float:
-        grid = ACTIVATIONS.grid((summary.low / scales).min(), (summary.high / scales).max())
-        total = 0.0
+        step, total = summary.spread(scales) / (ACTIVATIONS.highest - ACTIVATIONS.lowest), 0.0
         for layer, matrix in zip(readers, weights, strict=True):
             spread = layer.per_weight(scales)
             inputs, scaled = calibration.input_of(layer).samples / spread, some_channels(matrix) * spread
-            total += relative_noise(
-                inputs, scaled, grid.simulate(inputs), weight_grid(scaled, WEIGHTS).simulate(scaled)
-            )
+            rough = weight_grid(scaled, WEIGHTS, limit_pairs=True).simulate(scaled)
+            total += relative_noise(inputs, scaled, np.rint(inputs / step) * step, rough)
         return total
 
     def scales_for(alpha: float) -> np.ndarray:
-        scales = input_peaks**alpha / weight_peaks ** (1 - alpha)
+        scales = input_peaks**alpha / weight_norms ** (1 - alpha)
         return np.where(silent, 1, scales / np.median(scales[~silent])).astype(np.float32)
 
     least, best = min(((noise(scales), scales) for scales in map(scales_for, alphas)), key=lambda pair: pair[0])
     needed = _FREE_GAIN if readers[0].rescales_freely else _PAID_GAIN
-    return best if least * needed < noise(np.ones_like(input_peaks)) else None
+    return best if least * needed < noise(np.ones_like(best)) else None

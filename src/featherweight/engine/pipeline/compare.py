@@ -18,7 +18,7 @@ from featherweight.engine.data.metrics import MetricFunction
 from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.findings import environment
-from featherweight.engine.pipeline.loading import example_batch, load_format, open_session
+from featherweight.engine.pipeline.loading import example_batch, load_format, open_session, usable_signature
 from featherweight.engine.pipeline.source import Source, open_source
 from featherweight.engine.report.comparison import Standing, Standings
 from featherweight.engine.tuning.budget import parse_budget
@@ -63,7 +63,7 @@ def compare(
     paths = [source.artifact.path for source in sources]
     with progress.task("Reading the models"):
         example = example_batch(first, dataset)
-        batches = timing_batches(dataset, signature, batch)
+        batches = timing_batches(dataset, usable_signature(replace(first, signature=signature), example), batch)
         _check_outputs(sources, batches[0])
         # Only SQNR is taken part by part, and finding the parts means loading the graph.
         parts = load_format(first, example, scratch.path).graph.output_parts if budget.metric == "sqnr" else None

@@ -70,6 +70,7 @@ def compress(
     if plan is not None and space.rules:
         raise InputError("--plan already says which layers stay in float. Leave out --keep-float, or edit the plan.")
     recipe = None if plan is None else Plan.load(Path(plan)).recipe
+    aim = replace(aim, must_gain=plan is None)
     if out is not None:
         check_output_folder(
             Path(out), tuple(Path(x) for x in (model, data, eval_data, plan) if isinstance(x, str | os.PathLike))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import platform
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 
 from featherweight._version import __version__
@@ -18,6 +18,7 @@ from featherweight.engine.report.schema import BudgetSummary, Environment, Layer
 from featherweight.engine.tuning.choose_methods import DESCRIPTIONS
 from featherweight.engine.tuning.layer_times import count_kernels, layer_times
 from featherweight.engine.tuning.space import Goal, Space
+from featherweight.engine.tuning.trial import Trial
 from featherweight.engine.tuning.verdict import Baseline
 from featherweight.engine.tuning.workbench import Workbench
 
@@ -64,7 +65,7 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
         compressed=best is not None,
         methods=_methods(bench),
         layers=_layers(bench, findings),
-        trials=bench.history.trials,
+        trials=[_at_closing_pace(trial, original.latency_ms) for trial in bench.history.trials],
         chosen_trial=best.trial if best else None,
         classes=verdict.classes if verdict else [],
         changed_rows=verdict.changed_rows if verdict else [],
@@ -73,6 +74,11 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
         stopped=findings.stopped,
         seconds=time.monotonic() - findings.started,
     )
+
+
+def _at_closing_pace(trial: Trial, original_ms: float) -> Trial:
+    """The machine's pace drifts between races, so only ratios put trials on one scale."""
+    return replace(trial, latency_ms=original_ms / trial.speedup) if trial.speedup else trial
 
 
 def environment(target: Target, threads: int, batch: int) -> Environment:
@@ -165,9 +171,12 @@ def _why_unchanged(bench: Workbench, findings: Findings) -> str:
         return f"No candidate within budget could be run. {errors[0]}"
     if findings.stopped:
         return "No candidate had been verified within budget by then."
+    if bench.scored and findings.replayed:
+        return f"The given plan did not keep {findings.baseline.description}. Leave --plan out to search afresh."
     if bench.scored:
         return f"No candidate kept {findings.baseline.description}. A larger budget may help."
-    return "The model has no layer that can be quantized."
+    left_free = " and that --keep-float leaves free" * bool(findings.space.rules)
+    return f"The model has no layer that can be quantized{left_free}."
 
 
 def _missed(goal: Goal, speedup: float, size: int) -> list[str]:

@@ -23,7 +23,7 @@ from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.data.synthetic import synthetic_rows
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.findings import environment
-from featherweight.engine.pipeline.loading import example_batch, load_format, open_session
+from featherweight.engine.pipeline.loading import example_batch, load_format, open_session, usable_signature
 from featherweight.engine.pipeline.source import open_source
 from featherweight.engine.report.inspection import Inspection, KernelGroup, LayerFacts, Port, StorageGroup
 from featherweight.engine.tuning.layer_times import count_kernels, layer_times, profile
@@ -63,7 +63,7 @@ def inspect(
         session = open_session(source, threads)
         with _advising_data(made_up=data is None):
             example = example_batch(source, dataset)
-            batches = timing_batches(dataset, signature, batch)
+            batches = timing_batches(dataset, usable_signature(source, example), batch)
             outputs = session.run(batches[0])
             (timing,) = race([session], batches, _TIMING_SECONDS)
         del session

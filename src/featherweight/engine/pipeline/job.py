@@ -20,7 +20,7 @@ from featherweight.engine.core.target import Target, resolve_target
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.methods.planner import Planner
 from featherweight.engine.pipeline.findings import Findings, build_report
-from featherweight.engine.pipeline.loading import example_batch, load_format
+from featherweight.engine.pipeline.loading import example_batch, load_format, usable_signature
 from featherweight.engine.pipeline.result import HISTORY, Result
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.tuning.budget import Budget
@@ -81,6 +81,7 @@ def run_job(job: Job) -> Result:
     except KeyboardInterrupt:
         findings.stopped = "it was interrupted"
         job.progress.note("Interrupted: keeping the best verified model so far.")
+    findings.warnings += search.warnings
     findings.slower, findings.replayed = search.slower, job.recipe is not None
     result = Result(bench, job.scratch)
     if job.out:
@@ -104,7 +105,10 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
         graph = model.graph
     _check_rules(job.space, graph)
     deployed = job.evaluation if isinstance(job.evaluation, Dataset) else job.data
-    samples = choose_samples(job.data, deployed, source.signature, job.batch, example, graph.work, job.calibration_rows)
+    signature = usable_signature(source, example)
+    samples = choose_samples(job.data, deployed, signature, job.batch, example, graph.work, job.calibration_rows)
+    for _ in samples.calibration.read():
+        pass  # a bad row is refused now, and not in the middle of the search
     store = TensorStore(scratch / "tensors")
     planner = Planner(model, file_hash(original.path), samples.calibration, job.target, store, progress)
     if job.recipe is not None:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from featherweight.engine.backends.onnx.model import OnnxModel
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.roles import Format, Session
-from featherweight.engine.core.signature import Arrays
+from featherweight.engine.core.signature import Arrays, Signature
 from featherweight.engine.data.dataset import Dataset
+from featherweight.engine.data.padding import MASK, without_padding
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.tuning.samples import full_batches
 
@@ -35,6 +39,27 @@ def example_batch(source: Source, data: Dataset) -> Arrays:
             return example
     found = ", ".join(f"{name}{list(array.shape)}" for name, array in next(data.batches(1)).inputs.items())
     raise InputError(f"The model does not run on this data ({found}). {failure}") from failure
+
+
+def usable_signature(source: Source, example: Arrays) -> Signature:
+    """With the axes fixed that are declared free but are not: exporters often bake in the sizes that they traced."""
+    if MASK not in example:
+        return source.signature
+    fixed = {0: 1} if len(example[MASK]) == 1 else {}
+    shorter = without_padding(example | {MASK: example[MASK] * _all_but_last(example[MASK])}, source.signature)
+    try:
+        open_session(source, 1).run(shorter)
+    except RuntimeFailure:
+        fixed[1] = example[MASK].shape[1]
+    inputs = (
+        replace(spec, shape=spec.shape and tuple(fixed.get(axis, size) for axis, size in enumerate(spec.shape)))
+        for spec in source.signature.inputs
+    )
+    return replace(source.signature, inputs=tuple(inputs))
+
+
+def _all_but_last(mask: np.ndarray) -> np.ndarray:
+    return np.arange(mask.shape[-1]) < mask.shape[-1] - 1
 
 
 def load_format(source: Source, example: Arrays, scratch: Path, *, standard_ops: bool = False) -> Format:

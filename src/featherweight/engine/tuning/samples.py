@@ -55,7 +55,7 @@ def choose_samples(
     calibration = Batches(len(_groups(len(rows), step, signature)), lambda: _mixed_padding(rows, step, signature))
     probe = _held(_mixed_padding(data[:probed], batch, signature))
     timing = timing_batches(deployed, signature, batch)
-    return Samples(calibration, probe, timing, [example, *timing[:2]])
+    return Samples(calibration, probe, timing, [example, *timing[:2], next(iter(calibration.read()))])
 
 
 def timing_batches(data: Dataset, signature: Signature, batch: int) -> list[Arrays]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.data.metrics import fidelity_db
 from featherweight.engine.tuning.choose_methods import choose_methods
 from featherweight.engine.tuning.choose_rewrites import choose_rewrites
 from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
@@ -18,17 +20,20 @@ from featherweight.engine.tuning.workbench import TIMING_NOISE, Candidate, Workb
 _MINOR = 0.02
 # Static ranges clip what calibration never saw, so each dB that they lose must buy this much speed.
 _SPEED_PER_DB = 0.01
+_SAME_DB = 40
 
 
 class Search:
     def __init__(self, bench: Workbench, space: Space) -> None:
         self._bench, self._space = bench, space
+        self.warnings: list[str] = []
         self.slower: set[str] = set()
         """The layers that were taken off integer kernels because that saved time."""
 
     def run(self, *, verify_early: bool) -> None:
         """Leaves its result in the workbench. With `verify_early`, an interruption soon has a model to keep."""
         bench = self._bench
+        self._check_repeatable()
         base = choose_rewrites(bench, self._space)
         recipe = self._space.first_recipe(self._graph(base), base)
         if all(choice.mode == "float" for choice in recipe.layers.values()):
@@ -48,8 +53,22 @@ class Search:
         static = self._faster_static(refined) if bench.goal.wants_speed else None
         if not any(bench.verify(candidate) for candidate in (static, refined) if candidate):
             self._fall_back(refined)
+        if bench.best and bench.misses(bench.best) and bench.goal.kind == "size" and bench.goal.min_speedup:
+            stored = {name for name in refined.recipe.layers if refined.recipe.mode(name) in INTEGER_MODES}
+            self.slower |= stored
+            bench.verify(bench.build(refined.recipe.with_modes(dict.fromkeys(stored, "weight_only")), "weights only"))
         if bench.best is None and base.rewrites and bench.goal.kind == "speed":
             bench.verify(bench.build(base, "rewrites only"))
+
+    def _check_repeatable(self) -> None:
+        bench, batches = self._bench, self._bench.samples.probe[:4]
+        # Backwards, since each new session draws the same random numbers.
+        found = bench.outputs(bench.in_float(Recipe()).artifact, batches[::-1])[::-1]
+        if (sqnr := fidelity_db(bench.outputs(bench.original, batches), found)) < _SAME_DB:
+            self.warnings.append(
+                f"Before any quantization, the model's outputs differ from the original's ({sqnr:.0f} dB). "
+                "They may be random, or the model may depend on its old opset or on float16 rounding."
+            )
 
     def _graph(self, recipe: Recipe) -> Graph:
         return self._bench.planner.stage(recipe).model.graph
@@ -101,13 +120,15 @@ class Search:
         harms = measure_harms(bench, failed.recipe)
 
         def passes(rung: Rung) -> bool:
-            count = len(rung.modes)
-            candidate = bench.build(failed.recipe.with_modes(rung.modes), f"{count} layer{'s' * (count > 1)} spared")
+            counts = Counter(rung.modes.values())
+            description = ", ".join(f"{count} to {mode.replace('_', '-')}" for mode, count in counts.items())
+            candidate = bench.build(failed.recipe.with_modes(rung.modes), f"layers stepped back: {description}")
             passed = bench.verify(candidate)
             bench.discard_all_but()
             return passed
 
-        climb(build_ladder(harms, self._costs(failed, harms)), passes)
+        # The last rung is all in float.
+        climb(build_ladder(harms, self._costs(failed, harms))[:-1], passes)
 
     def _costs(self, candidate: Candidate, harms: Harms) -> dict[str, dict[Mode, float]]:
         """What each layer's modes add to the candidate's time and size, as shares of them."""

@@ -179,13 +179,11 @@ class Workbench:
     def _gains(self, candidate: Candidate) -> bool:
         if self.goal.kind == "integers" or not self.goal.must_gain:
             return bool(candidate.plan.weights)
-        needed_for_size = (
-            self.goal.max_bytes is not None and candidate.bytes <= self.goal.max_bytes < self.original.bytes
-        )
+        needed_for_size = self.original.bytes > max(self.goal.max_bytes or math.inf, candidate.bytes)
         return needed_for_size or self._merit(candidate) > TIMING_NOISE
 
     def _beats(self, candidate: Candidate, other: Candidate) -> bool:
-        misses = [self._misses(candidate), self._misses(other)]
+        misses = [self.misses(candidate), self.misses(other)]
         if misses[0] != misses[1]:
             return misses[0] < misses[1]
         if self.goal.kind == "integers":
@@ -198,7 +196,8 @@ class Workbench:
         # A tie goes by the probe and not by the score, whose noise would flatter whichever candidate it picked.
         return candidate.fidelity > other.fidelity if 1 / TIMING_NOISE <= ratio <= TIMING_NOISE else ratio > 1
 
-    def _misses(self, candidate: Candidate) -> int:
+    def misses(self, candidate: Candidate) -> int:
+        """How many of the goal's limits on speed and size it misses."""
         assert candidate.timing
         too_slow = candidate.timing.speedup < (self.goal.min_speedup or 0)
         return too_slow + (candidate.bytes > (self.goal.max_bytes or math.inf))
