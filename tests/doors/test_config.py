@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 
 import featherweight
-from featherweight.config import AccuracyCriterion, PostTrainingQuantConfig, TuningCriterion
+from featherweight.config import (
+    AccuracyCriterion,
+    PostTrainingQuantConfig,
+    QuantizationAwareTrainingConfig,
+    Torch2ONNXConfig,
+    TuningCriterion,
+    options,
+)
 from featherweight.utils.constant import FP32
 
 
@@ -105,6 +112,17 @@ def test_relative_and_absolute_set_both_fields():
         (PostTrainingQuantConfig, "op_name_dict", {"fc": {"weight": {"bits": 9}}}),
         (PostTrainingQuantConfig, "op_name_dict", {"fc": {"weight": {"group_size": 0}}}),
         (PostTrainingQuantConfig, "tuning_criterion", AccuracyCriterion()),
+        (QuantizationAwareTrainingConfig, "op_type_dict", {"Conv(": FP32}),
+        (QuantizationAwareTrainingConfig, "range_method", "kl"),
+        (QuantizationAwareTrainingConfig, "range_momentum", 1.5),
+        (QuantizationAwareTrainingConfig, "delay", None),
+        (QuantizationAwareTrainingConfig, "freeze_ranges_after", -1),
+        (QuantizationAwareTrainingConfig, "freeze_batchnorm_after", True),
+        (Torch2ONNXConfig, "dtype", "fp16"),
+        (Torch2ONNXConfig, "opset_version", 12),
+        (Torch2ONNXConfig, "quant_format", "default"),
+        (Torch2ONNXConfig, "input_names", ["x", "x"]),
+        (Torch2ONNXConfig, "dynamic_axes", {"x": {"batch": 0}}),
         (TuningCriterion, "strategy", "best"),
         (TuningCriterion, "timeout", -1),
         (TuningCriterion, "max_trials", 0),
@@ -118,3 +136,30 @@ def test_bad_values_are_refused_by_name(kind, name, value):
         kind(**{name: value})
     with pytest.raises(AssertionError, match=name):
         setattr(kind(), name, value)
+
+
+def test_training_config_takes_the_documented_order():
+    conf = QuantizationAwareTrainingConfig("cpu", "default", ["x"], ["y"], {"Linear": FP32}, None, True, "net", "QDQ")
+    assert (conf.inputs, conf.outputs, conf.op_type_dict) == (["x"], ["y"], {"Linear": FP32})
+    assert (conf.reduce_range, conf.model_name, conf.quant_format) == (True, "net", "QDQ")
+    assert conf.approach == "quant_aware_training"
+    assert (conf.range_method, conf.range_momentum, conf.delay) == ("moving_average", 0.95, 0)
+    assert conf.freeze_ranges_after is conf.freeze_batchnorm_after is None
+    assert not isinstance(conf, PostTrainingQuantConfig)
+
+
+def test_export_config_keeps_extra_keywords_and_both_forms_of_axes():
+    axes = {"x": {0: "batch"}, "y": [0, -1]}
+    conf = Torch2ONNXConfig(input_names=("x",), dynamic_axes=axes, verbose=True)
+    assert (conf.dtype, conf.opset_version, conf.quant_format) == ("int8", 14, "QDQ")
+    assert (conf.input_names, conf.dynamic_axes, conf.kwargs) == (["x"], axes, {"verbose": True})
+
+
+def test_options_are_checked_and_create_no_folder(tmp_path, monkeypatch):
+    assert (options.random_seed, options.resume_from, options.tensorboard) == (1978, None, False)
+    assert options.workspace.startswith("./nc_workspace/")
+    monkeypatch.setattr(options, "workspace", tmp_path / "new")
+    assert options.workspace == str(tmp_path / "new") and not any(tmp_path.iterdir())
+    for name, value in {"random_seed": "1", "workspace": None, "resume_from": 3, "tensorboard": 1}.items():
+        with pytest.raises(AssertionError, match=name):
+            setattr(options, name, value)

@@ -1,6 +1,16 @@
 """The configs of the 2.x API. They only hold and check values; each door reads them in its own terms."""
 
+from featherweight.config.aware_training import QuantizationAwareTrainingConfig
 from featherweight.config.criteria import AccuracyCriterion, TuningCriterion
+from featherweight.config.export import Torch2ONNXConfig
 from featherweight.config.post_training import PostTrainingQuantConfig
+from featherweight.config.process_options import options
 
-__all__ = ["AccuracyCriterion", "PostTrainingQuantConfig", "TuningCriterion"]
+__all__ = [
+    "AccuracyCriterion",
+    "PostTrainingQuantConfig",
+    "QuantizationAwareTrainingConfig",
+    "Torch2ONNXConfig",
+    "TuningCriterion",
+    "options",
+]
