@@ -1,0 +1,6 @@
+"""The loaders and data sets of the 2.x API."""
+
+from featherweight.data import dataloaders
+from featherweight.data.catalog import DATALOADERS, DataLoader, Datasets
+
+__all__ = ["DATALOADERS", "DataLoader", "Datasets", "dataloaders"]

@@ -1,0 +1,72 @@
+"""Orders and groupings of samples. Each can be iterated again, and has a length if its source has one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from featherweight.config import checks, options
+
+
+class Shuffled:
+    """A new order on each pass, and the same one in every process, so that their shares do not overlap."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self._seed, self._epoch = dataset, options.random_seed, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        order = np.random.default_rng([self._seed, self._epoch]).permutation(len(self))
+        self._epoch += 1
+        yield from order.tolist()
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+
+class Batches:
+    def __init__(self, items: Any, size: int, drop_last: bool = False) -> None:
+        self._items, self._size, self._drop_last = items, size, drop_last
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        items = iter(self._items)
+        while len(batch := list(islice(items, self._size))) == self._size:
+            yield batch
+        if batch and not self._drop_last:
+            yield batch
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self._items), self._size)
+        return whole + (rest > 0 and not self._drop_last)
+
+
+class Share:
+    """This process's part of the items."""
+
+    def __init__(self, items: Any) -> None:
+        # Looked up and not imported: without torch there is no process group.
+        group = sys.modules.get("torch.distributed")
+        if group is None or not group.is_available() or not group.is_initialized():
+            raise checks.ArgumentError(
+                "distributed=True needs a process group, and there is none. "
+                "Call torch.distributed.init_process_group before making the loader, or pass distributed=False."
+            )
+        self._items, self._rank = items, group.get_rank()
+        self._rounds = Batches(items, group.get_world_size())
+
+    def set_epoch(self, epoch: int) -> None:
+        if hasattr(self._items, "set_epoch"):
+            self._items.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        # A short last round repeats items, since a process with a step fewer would leave the others waiting.
+        return (items[self._rank % len(items)] for items in self._rounds)
+
+    def __len__(self) -> int:
+        return len(self._rounds)

@@ -1,0 +1,1 @@
+"""The names that 2.x also offers under `experimental`."""
