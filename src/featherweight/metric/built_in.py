@@ -13,8 +13,8 @@ from featherweight.config import checks
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.metrics import Evidence, Scorer, classification
 from featherweight.engine.data.metrics.classifier import Classifier
-from featherweight.engine.data.readers.items import is_tensor, to_numpy
 from featherweight.metric.base import BaseMetric
+from featherweight.metric.forms import all_values, by_name, label_rows, main_output
 
 _PREDS = "preds"
 
@@ -48,10 +48,10 @@ class TopK(_Mean):
         self.k = checks.whole(1)("k", k)
 
     def update(self, preds: Any, labels: Any) -> None:
-        scores = np.atleast_2d(_array(preds)).astype(np.float64)
+        scores = np.atleast_2d(main_output(preds, labels)).astype(np.float64)
         if scores.shape[1:] == (1,):
             raise InputError("Expected a score for each class for topk, found one column. Use the metric Accuracy.")
-        self._add(*_totals(partial(classification.TopK, k=self.k), scores, _by_row(labels, len(scores)))[1])
+        self._add(*_totals(partial(classification.TopK, k=self.k), scores, label_rows(labels, len(scores)))[1])
 
 
 class _OfAnswers(BuiltIn):
@@ -64,10 +64,10 @@ class _OfAnswers(BuiltIn):
         self._targets: list[np.ndarray] = []
 
     def update(self, preds: Any, labels: Any) -> None:
-        output = np.atleast_1d(_array(preds))
+        output = np.atleast_1d(main_output(preds, labels))
         outputs = {_PREDS: output}
         classifier = Classifier(Evidence([outputs], len(output)))
-        self._targets.append(classifier.targets(_by_row(labels, len(output)), outputs).ravel())
+        self._targets.append(classifier.targets(label_rows(labels, len(output)), outputs).ravel())
         self._answers.append((classifier.answers(outputs, outputs) if classifier.has_scores else output).flatten())
 
     def result(self) -> float:
@@ -75,6 +75,11 @@ class _OfAnswers(BuiltIn):
             return 0.0
         scorer, totals = _totals(self._scorer, np.concatenate(self._answers), np.concatenate(self._targets))
         return float(scorer.score(totals))
+
+    def answers(self) -> np.ndarray:
+        """The class predicted at each position so far."""
+        outputs = {_PREDS: np.concatenate(self._answers)}
+        return Classifier(Evidence([outputs], len(outputs[_PREDS]))).answers(outputs, outputs).ravel()
 
 
 class Accuracy(_OfAnswers):
@@ -91,7 +96,7 @@ class Loss(_Mean):
     higher_is_better = False
 
     def update(self, preds: Any, labels: Any = None) -> None:
-        losses = np.atleast_1d(_array(preds))
+        losses = np.atleast_1d(main_output(preds, labels, "loss"))
         self._add(losses.sum(dtype=np.float64), len(losses))
 
 
@@ -104,7 +109,12 @@ class _Error(_Mean):
         self.compare_label = checks.flag("compare_label", compare_label)
 
     def update(self, preds: Any, labels: Any) -> None:
-        found, wanted = _flat(preds), _flat(labels)
+        outputs, targets = by_name(preds), by_name(labels)
+        if outputs is not None and targets is not None and set(targets) <= set(outputs):
+            preds = {name: outputs[name] for name in targets}
+        found, wanted = all_values(preds), all_values(labels)
+        if found.size != wanted.size and self.compare_label:
+            found = all_values(main_output(preds, labels))
         if found.size != wanted.size:
             raise InputError(
                 f"Expected a label for each of {found.size} predicted values, found {wanted.size}. "
@@ -130,25 +140,3 @@ def _totals(kind: Callable[[Evidence], Scorer], output: np.ndarray, labels: np.n
     outputs = {_PREDS: output}
     scorer = kind(Evidence([outputs], len(output), labels))
     return scorer, scorer.statistics(outputs, outputs, labels, len(output)).sum(axis=0)
-
-
-def _array(values: Any) -> np.ndarray:
-    if values is None:
-        raise InputError("Expected labels for this metric, found none. Yield (input, label) from the dataloader.")
-    return to_numpy(values, "a metric's batch")
-
-
-def _by_row(values: Any, rows: int) -> np.ndarray:
-    """A loader of single samples gives a label no row axis."""
-    labels = _array(values)
-    if rows == 1 and labels.shape[:1] != (1,):
-        return labels[np.newaxis]
-    if labels.shape[:1] != (rows,):
-        raise InputError(f"Expected a label for each of {rows} rows, found labels of shape {list(labels.shape)}.")
-    return labels
-
-
-def _flat(values: Any) -> np.ndarray:
-    """A model's several outputs may differ in shape."""
-    parts = values if isinstance(values, list | tuple) and values and is_tensor(values[0]) else [values]
-    return np.concatenate([_array(part).ravel() for part in parts], dtype=np.float64)

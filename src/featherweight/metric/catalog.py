@@ -6,21 +6,24 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from featherweight.config import checks
+from featherweight.config.frameworks import check_framework
 from featherweight.metric.base import BaseMetric
 from featherweight.metric.built_in import F1, MAE, MSE, RMSE, Accuracy, Loss, TopK
+from featherweight.metric.detection import MAP, COCOmAP, VOCmAP
+from featherweight.metric.tasks import GLUE, ROC
 
 _BUILT_IN: dict[str, type[BaseMetric]] = {
     "topk": TopK,
-    **{kind.__name__: kind for kind in (Accuracy, F1, Loss, MAE, MSE, RMSE)},
+    "mAP": MAP,
+    **{kind.__name__: kind for kind in (Accuracy, F1, Loss, MAE, MSE, RMSE, COCOmAP, VOCmAP, GLUE, ROC)},
 }
-_FRAMEWORKS = "pytorch pytorch_fx onnxruntime onnxrt_qlinearops onnxrt_integerops onnxrt_qdq mxnet"
 
 
 class METRICS:
     """The built-in metric classes by name. Every framework has the same ones."""
 
     def __init__(self, framework: str) -> None:
-        self.framework = checks.one_of(*_FRAMEWORKS.split())("framework", framework)
+        self.framework = check_framework(framework)
 
     def __getitem__(self, name: str) -> type[BaseMetric]:
         return _built_in(name)
