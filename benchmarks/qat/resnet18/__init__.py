@@ -1,0 +1,1 @@
+"""What quantization-aware training of ResNet-18 costs, and how fast its result runs."""
