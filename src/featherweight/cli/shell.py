@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 FAILED, BAD_INPUT = 1, 2
 
-Model = Annotated[str, typer.Argument(help="An .onnx file, or a Hugging Face folder or id.")]
+Model = Annotated[str, typer.Argument(help="An .onnx or .pt2 file, or a Hugging Face folder or id.")]
 Data = Annotated[
     str, typer.Option(metavar="PATH", help="An .npz file, an image folder, or a CSV, TSV, JSONL or text file.")
 ]

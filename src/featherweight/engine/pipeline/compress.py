@@ -20,7 +20,8 @@ from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.job import Job, run_job
 from featherweight.engine.pipeline.result import Result, check_output_folder
-from featherweight.engine.pipeline.source import open_source
+from featherweight.engine.pipeline.source import Source, export_live, open_source
+from featherweight.engine.pipeline.torch_source import open_live
 from featherweight.engine.tuning.budget import parse_budget
 from featherweight.engine.tuning.space import Space
 
@@ -35,6 +36,7 @@ def compress(
     data: object,
     *,
     eval_data: object = None,
+    example_inputs: object = None,
     metric: str | MetricFunction | None = None,
     max_drop: str | float | None = None,
     min_score: float | None = None,
@@ -58,6 +60,7 @@ def compress(
     """The fastest (or smallest) model within the budget, or the original if there is none.
 
     The options are those of `featherweight compress`. Nothing is written unless `out` is given or the result is saved.
+    A torch.nn.Module is called as the data suggests, or as `example_inputs` shows, and is left as it was.
     Bad input raises `InputError`. A missed `min_speedup` or `max_size` is listed in `result.report.missed`.
     """
     started, progress, scratch = time.monotonic(), progress or Progress(), Scratch()
@@ -76,21 +79,26 @@ def compress(
             Path(out), tuple(Path(x) for x in (model, data, eval_data, plan) if isinstance(x, str | os.PathLike))
         )
 
-    source = open_source(model, scratch.path, progress)
-    batch = options.deployed_batch(batch, source.signature)
+    columns = options.column_names(input_columns)
+    live = open_live(model, data, example_inputs, columns, label_column)
+    opened = live or open_source(model, scratch.path, progress)
+    options.deployed_batch(batch, opened.signature)
     read = partial(
         open_dataset,
-        signature=source.signature,
+        signature=opened.signature,
         scratch=scratch.path,
-        preprocessor=source.preprocessor,
-        input_columns=options.column_names(input_columns),
+        preprocessor=opened.preprocessor if isinstance(opened, Source) else None,
+        input_columns=columns,
         label_column=label_column,
     )
+    data = live.data if live else data
     if eval_data is None:
         rows, held_out = _hold_out(read(data, limit=_ENOUGH_TO_CALIBRATE + _MOST_HELD_OUT))
     else:
         rows, held_out = read(data, limit=_MOST_HELD_OUT), read(eval_data)
     budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
+    source = opened if isinstance(opened, Source) else export_live(opened, (rows, held_out), scratch.path, progress)
+    batch = options.deployed_batch(batch, source.signature)
     job = Job(
         source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads, batch=batch
     )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx
 
@@ -17,7 +18,12 @@ from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.roles import Artifact
 from featherweight.engine.core.signature import Signature
+from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.preprocessor import Preprocessor
+from featherweight.engine.pipeline import torch_source
+
+if TYPE_CHECKING:
+    from featherweight.engine.backends.torch.live import LiveModule
 
 
 @dataclass
@@ -42,12 +48,20 @@ def open_source(model: object, scratch: Path, progress: Progress) -> Source:
     if isinstance(model, onnx.ModelProto):
         save_proto(model, copy)
         return _from_file(model.graph.name or "model", copy)
+    if torch_source.is_program(model):
+        return _from_program("ExportedProgram", model, copy, progress)
     if not isinstance(model, str | os.PathLike):
+        torch_source.refuse_weights(model)
+        if torch_source.module_in(model) is not None:
+            raise InputError("A module does not declare its inputs. Pass torch.export.export(module, example_inputs).")
         raise InputError(
-            f"Expected an .onnx file, a Hugging Face folder or id, or a ModelProto, found {type(model).__name__}. "
-            "Export the model to ONNX, or save it with save_pretrained."
+            "Expected an .onnx or .pt2 file, a Hugging Face folder or id, a ModelProto or a torch.nn.Module, "
+            f"found {type(model).__name__}. Export the model to ONNX, or save it with save_pretrained."
         )
     name = os.fspath(model)
+    torch_source.refuse_weights(Path(name))
+    if Path(name).suffix.lower() == ".pt2":
+        return _from_program(name, Path(name), copy, progress)
     if not is_pretrained(name):
         return _from_file(name, Path(name))
     with progress.task("Opening the model"):
@@ -59,6 +73,20 @@ def open_source(model: object, scratch: Path, progress: Progress) -> Source:
         return read_model(copy)[1]
 
     return Source(name, pretrained.signature, pretrained.preprocessor, export)
+
+
+def export_live(live: LiveModule, datasets: Sequence[Dataset], scratch: Path, progress: Progress) -> Source:
+    """The datasets were read against `live.signature`, and decide which axes are free."""
+    path = scratch / f"{uuid.uuid4().hex}.onnx"
+    with progress.task("Exporting to ONNX"):
+        live.export(datasets, path)
+    return _from_file(live.name, path)
+
+
+def _from_program(name: str, program: object, path: Path, progress: Progress) -> Source:
+    with progress.task("Exporting to ONNX"):
+        torch_source.write_program(program, name, path)
+    return _from_file(name, path)
 
 
 def _from_file(name: str, path: Path) -> Source:

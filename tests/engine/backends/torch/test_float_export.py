@@ -160,9 +160,10 @@ def test_custom_nodes_from_an_inner_mode_survive_an_older_opset():
     assert dict(model.opset_imports) == {"": 14, "a": 1}
 
 
-def test_a_batch_that_the_model_fixes_stays_at_the_examples_size():
-    module, call = Forward(lambda x: torch.stack([row * 2 for row in x])), Call((torch.randn(1, 3),))
-    assert ends(export_module(module, call)) == [("x", [1, 3]), ("output", [1, 3])]
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_batch_that_the_model_fixes_stays_at_the_examples_size(rows):
+    module, call = Forward(lambda x: torch.stack([row * 2 for row in x])), Call((torch.randn(rows, 3),))
+    assert ends(export_module(module, call)) == [("x", [rows, 3]), ("output", [rows, 3])]
 
 
 @pytest.mark.parametrize(
@@ -214,3 +215,16 @@ def test_a_refusal_quotes_the_users_line_and_prints_nothing(kind, source, fix, c
     assert place.endswith(f"{__file__}, line {kind.forward.__code__.co_firstlineno + 1}:")
     assert source in line and fix in advice
     assert module.training and capfd.readouterr() == ("", "")
+
+
+class Packed(nn.LSTM):
+    def forward(self, x, lengths):
+        return super().forward(nn.utils.rnn.pack_padded_sequence(x, lengths))[1]
+
+
+def test_recurrent_forms_that_onnx_lacks_are_named():
+    steps = torch.randn(4, 2, 3)
+    with pytest.raises(InputError, match="no packed sequences"):
+        export_module(Packed(3, 4), Call((steps, torch.tensor([4, 2]))), dynamic_axes={})
+    with pytest.raises(InputError, match="no proj_size"):
+        export_module(nn.LSTM(3, 4, proj_size=2), Call((steps,)), dynamic_axes={})

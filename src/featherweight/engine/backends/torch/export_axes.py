@@ -14,6 +14,15 @@ DynamicAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
 Labels = dict[int, str]
 
 
+class FixedAxis(InputError):
+    def __init__(self, name: str, axis: int, size: int, detail: str = "") -> None:
+        super().__init__(
+            f"Axis {axis} of {name!r} should be free, but the model fixes it at {size}. Leave it out of the free axes, "
+            f"or remove what depends on its size, such as a reshape to a constant or a Python loop over it.{detail}"
+        )
+        self.name, self.axis, self.size = name, axis, size
+
+
 def labels_of(dynamic_axes: DynamicAxes, name: str, rank: int) -> Labels:
     asked = dynamic_axes.get(name, {})
     if not isinstance(asked, Mapping | list | tuple) or not all(isinstance(axis, int) for axis in asked):
@@ -53,6 +62,8 @@ def label_axes(model: ir.Model, inputs: Sequence[Labels], outputs: Sequence[Labe
     def renamed(size: int | ir.SymbolicDim) -> int | str | None:
         if isinstance(size, int) or size.value is None:
             return size if isinstance(size, int) else None
+        if size.value.isdigit():  # a symbol that the model turned out to fix
+            return int(size.value)
         return symbols.get(size.value) or re.sub(r"\w+", lambda word: symbols.get(word[0], word[0]), size.value)
 
     for value in (*graph.inputs, *(output for node in graph.all_nodes() for output in node.outputs)):
@@ -62,10 +73,3 @@ def label_axes(model: ir.Model, inputs: Sequence[Labels], outputs: Sequence[Labe
         if value.shape is not None:
             sizes = enumerate(value.shape)
             value.shape = ir.Shape([size if isinstance(size, int) else labels.get(axis, size) for axis, size in sizes])
-
-
-def fixed_axis(name: str, axis: int, size: int, detail: str = "") -> InputError:
-    return InputError(
-        f"Axis {axis} of {name!r} should be free, but the model fixes it at {size}. Leave it out of the free axes, or "
-        f"remove what depends on its size, such as a reshape to a constant or a Python loop over it.{detail}"
-    )

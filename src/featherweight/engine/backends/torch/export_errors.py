@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import FrameType
 
 import torch
 
@@ -23,6 +24,11 @@ _PACKAGE = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 # What torch's message contains, then the cause and the fix in our words.
 _CAUSES = (
+    (
+        r"PackedSequence",
+        "ONNX has no packed sequences. Give the layer the padded batch, and pick each row's last step by its length.",
+    ),
+    (r"proj_size", "ONNX's LSTM has no proj_size. Use a Linear after the layer."),
     (
         r"data-dependent|_local_scalar_dense|DataDependent",
         "Python needs a tensor's values here, and a graph is recorded without them. "
@@ -51,6 +57,10 @@ def silence() -> Iterator[None]:
         logging.disable(disabled)
 
 
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(" .")
+
+
 def refusal(what: str, error: BaseException) -> InputError:
     chain = [error]
     while (cause := chain[-1].__cause__) is not None and cause not in chain:
@@ -61,11 +71,17 @@ def refusal(what: str, error: BaseException) -> InputError:
 
 def _explanation(chain: list[BaseException]) -> str:
     text = "\n".join(f"{type(link).__name__}: {link}" for link in chain)
+    if any(_is_packed(frame) for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)):
+        text += "PackedSequence"  # these fail before the layer runs, with a message about sizes
     for pattern, words in _CAUSES:
         if found := re.search(pattern, text):
             return words.format_map(found.groupdict())
-    reason = (str(chain[-1]).strip() or type(chain[-1]).__name__).splitlines()[0].rstrip(" .")
-    return f"{reason}. Check that the model runs on the example inputs; if it does, rewrite that step."
+    return f"{first_line(chain[-1])}. Check that the model runs on the example inputs; if it does, rewrite that step."
+
+
+def _is_packed(frame: FrameType) -> bool:
+    packs = frame.f_code.co_name == "pack_padded_sequence"
+    return packs or any(isinstance(value, torch.nn.utils.rnn.PackedSequence) for value in frame.f_locals.values())
 
 
 def _frames(error: BaseException) -> Iterator[tuple[str, int]]:
@@ -81,7 +97,7 @@ def _users_line(frames: list[tuple[str, int]]) -> str:
     """The innermost line of the user's own files, or else of the library that defines the model."""
     own, installed = [], []
     for file, line in frames:
-        if Path(file).is_relative_to(_OURS) or file.startswith(("<eval_with_key", "<frozen")):
+        if Path(file).is_relative_to(_OURS) or file.startswith(("<eval_with_key", "<frozen", "<string>")):
             continue
         if package := _PACKAGE.search(file):
             if package[1] not in _NEVER_THE_USERS:

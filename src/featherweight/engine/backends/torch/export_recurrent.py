@@ -28,7 +28,7 @@ class RecurrentOperators(TorchFunctionMode):
             return func(*args, **kwargs or {})
         given = dict(zip(_ARGUMENTS, args, strict=False)) | (kwargs or {})
         if "batch_sizes" in given or not isinstance(given["has_biases"], bool):
-            raise NotImplementedError("ONNX has no packed sequences: give the layer the padded batch")
+            raise NotImplementedError("ONNX has no PackedSequence")
         return _stack(_KINDS[func], given)
 
 
@@ -36,7 +36,7 @@ def _stack(kind: str, given: dict[str, Any]) -> tuple[torch.Tensor, ...]:
     directions, each = 2 if given["bidirectional"] else 1, 4 if given["has_biases"] else 2
     parameters = given["params"]
     if len(parameters) != given["num_layers"] * directions * each:
-        raise NotImplementedError("ONNX's LSTM has no proj_size: use a Linear after the layer")
+        raise NotImplementedError("ONNX's LSTM has no proj_size")
     states = given["hx"] if kind == "lstm" else [given["hx"]]
     steps = given["input"].transpose(0, 1) if given["batch_first"] else given["input"]
     last_states = []

@@ -19,7 +19,7 @@ from featherweight.engine.backends.torch.export_errors import refusal, silence
 from featherweight.engine.backends.torch.export_recurrent import RecurrentOperators
 from featherweight.engine.core.errors import InputError
 
-__all__ = ["convert_opset", "evaluating", "export_module"]
+__all__ = ["convert_opset", "evaluating", "export_module", "with_tensors"]
 
 NATIVE_OPSET = 18  # the oldest that the exporter writes
 
@@ -62,11 +62,13 @@ def export_module(
         model = _translate(program, type(module).__name__, max(opset or 0, NATIVE_OPSET))
     export_names.rename_ends(model, inputs, outputs)
     export_axes.label_axes(model, free, labels)
-    for value, asked in zip(model.graph.outputs, labels, strict=True):
+    # The exporter traces once more, and may fix an axis that the first trace left free.
+    demanded = free if dynamic_axes else [{}] * len(free)
+    for value, asked in zip([*model.graph.inputs, *model.graph.outputs], [*demanded, *labels], strict=True):
         for axis in asked:
             if value.shape is not None and isinstance(size := value.shape[axis], int):
                 hint = " An output's axis is free only if the input's axis that it follows is."
-                raise export_axes.fixed_axis(value.name or "", axis, size, hint)
+                raise export_axes.FixedAxis(value.name or "", axis, size, hint if value.is_graph_output() else "")
     return model if opset is None else convert_opset(model, opset)
 
 
@@ -84,6 +86,11 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
             part.training = training
 
 
+def with_tensors(call: Call, tensors: Sequence[torch.Tensor]) -> Call:
+    """The same call, with these in place of `call.tensors`."""
+    return Call(*_with_tensors((call.args, call.kwargs), iter(tensors)))
+
+
 class _Record:
     """What tracing saw of the result. The exporter would undo a change to the module's own attributes."""
 
@@ -99,9 +106,8 @@ class _Flat(torch.nn.Module):
         self.wrapped, self.call, self.inputs, self.record = module, call, inputs, _Record()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        call = Call(*_with_tensors((self.call.args, self.call.kwargs), iter(tensors)))
         with RecurrentOperators():
-            result = call(self.wrapped)
+            result = with_tensors(self.call, tensors)(self.wrapped)
         outputs = tuple(tensors_in(result))
         if not outputs:
             raise InputError(f"Expected the model to return tensors, found {type(result).__name__} with none in it.")
@@ -181,9 +187,9 @@ def _trace_freeing_all(
         if not ones:
             raise
         index, axis = next((one for one in ones if _traces(flat, tensors, _without(free, [one]))), ones[0])
-        raise export_axes.fixed_axis(names[index], axis, 1, f"\nAt size 2: {error}") from error
+        raise export_axes.FixedAxis(names[index], axis, 1, f"\nAt size 2: {error}") from error
     for index, axis in _fixed(program, free):
-        raise export_axes.fixed_axis(names[index], axis, tensors[index].shape[axis])
+        raise export_axes.FixedAxis(names[index], axis, tensors[index].shape[axis])
     return program
 
 
