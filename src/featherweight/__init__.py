@@ -9,8 +9,8 @@ from featherweight._version import __version__
 from featherweight.engine.core.errors import FeatherweightError, InputError
 
 if TYPE_CHECKING:
-    from featherweight import config, metric, model, quantization, utils
-    from featherweight.config import PostTrainingQuantConfig
+    from featherweight import config, data, experimental, metric, model, quantization, training, utils
+    from featherweight.config import PostTrainingQuantConfig, QuantizationAwareTrainingConfig
     from featherweight.engine.pipeline.compress import compress
     from featherweight.engine.pipeline.result import Result
     from featherweight.metric import METRICS, BaseMetric, Metric
@@ -24,13 +24,17 @@ __all__ = [
     "Metric",
     "Model",
     "PostTrainingQuantConfig",
+    "QuantizationAwareTrainingConfig",
     "Result",
     "__version__",
     "compress",
     "config",
+    "data",
+    "experimental",
     "metric",
     "model",
     "quantization",
+    "training",
     "utils",
 ]
 
@@ -39,12 +43,13 @@ _HOMES = {
     "compress": "engine.pipeline.compress",
     "Result": "engine.pipeline.result",
     "PostTrainingQuantConfig": "config",
+    "QuantizationAwareTrainingConfig": "config",
     "Model": "model",
     "BaseMetric": "metric",
     "METRICS": "metric",
     "Metric": "metric",
 }
-_SUBMODULES = "config", "metric", "model", "quantization", "utils"
+_SUBMODULES = "config", "data", "experimental", "metric", "model", "quantization", "training", "utils"
 
 
 def __getattr__(name: str) -> Any:

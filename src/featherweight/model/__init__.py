@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 
 from featherweight.model.base import BaseModel
 from featherweight.model.onnx_model import ONNXModel
@@ -14,4 +15,15 @@ def Model(root: object, **kwargs: object) -> BaseModel:
     """The wrapper for a model's framework. A wrapper passes through."""
     if kwargs:
         logging.getLogger("featherweight").warning("No effect on Model: %s.", ", ".join(kwargs))
-    return root if isinstance(root, BaseModel) else ONNXModel(root)
+    if isinstance(root, BaseModel):
+        return root
+    if not is_module(root):
+        return ONNXModel(root)
+    from featherweight.model.torch_model import PyTorchModel
+
+    return PyTorchModel(root)
+
+
+def is_module(model: object) -> bool:
+    """Whether it is a PyTorch module, or the wrapper of one. Whoever holds one has imported torch."""
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)

@@ -52,5 +52,7 @@ def _checked(root: object) -> Path | onnx.ModelProto:
     if isinstance(root, onnx.ModelProto):
         return root
     if not isinstance(root, str | os.PathLike):
-        raise ArgumentError(f"Expected an .onnx file or an onnx.ModelProto, found {type(root).__name__}.")
+        raise ArgumentError(
+            f"Expected an .onnx file, an onnx.ModelProto or a torch.nn.Module, found {type(root).__name__}."
+        )
     return read_model(Path(root))[1].path.absolute()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from featherweight.config.aware_training import AWARE_TRAINING
 from featherweight.config.checks import ArgumentError
 from featherweight.config.operators import OperatorConfig
 from featherweight.config.post_training import DYNAMIC, WEIGHT_ONLY
@@ -21,6 +22,20 @@ class ChoiceReader:
     source: str
     approach: str
     log: Log
+    for_modules: bool = False
+    """A PyTorch module's weights can have fewer bits, and scales by group."""
+
+    @property
+    def wants_feedback(self) -> bool:
+        return self._first("weight", "algorithm", *self._algorithms) == "GPTQ"
+
+    @property
+    def _algorithms(self) -> tuple[str, ...]:
+        return ("minmax", "RTN", "GPTQ") if self.for_modules and self.approach != AWARE_TRAINING else ("minmax", "RTN")
+
+    @property
+    def _dtypes(self) -> tuple[str, ...]:
+        return "int8", "int", "uint8", *(("int4",) if self.for_modules else ())
 
     def settings(self, default_weights: Scheme) -> dict[str, Any]:
         # With weights only, activations are in float anyway, and saying so spares nothing.
@@ -30,16 +45,19 @@ class ChoiceReader:
         return {"weights": self._weights(default_weights), **self._activations()}
 
     def _stays_float(self, part: str) -> bool:
-        dtype = self._first(part, "dtype", "fp32", "int8", "uint8", "int") or self._first(part, "dtype", *_HALF)
+        dtype = self._first(part, "dtype", "fp32", *self._dtypes) or self._first(part, "dtype", *_HALF)
         if dtype in _HALF:
-            self.log.warn(f"{self.source} leaves its layers in fp32: ONNX Runtime's CPU provider is slow in {dtype}.")
+            self.log.warn(f"{self.source} leaves its layers in fp32: CPU kernels are slow in {dtype}.")
         return dtype in ("fp32", *_HALF)
 
     def _weights(self, default: Scheme) -> Scheme:
-        self._required("bits", 8)
-        self._required("algorithm", "minmax", "RTN")
-        self._optional("weight", "group_size", -1, reason="weights have one scale per channel or per tensor")
-        dtype, scheme = self._required("dtype", "int8", "int", "uint8"), self._required("scheme", "sym", "asym")
+        bits = self._required("bits", *range(2 if self.for_modules else 8, 9))
+        self._required("algorithm", *self._algorithms)
+        dtype, scheme = self._required("dtype", *self._dtypes), self._required("scheme", "sym", "asym")
+        if self.for_modules:
+            default = self._sized(default, bits, dtype)
+        else:
+            self._optional("weight", "group_size", -1, reason="weights have one scale per channel or per tensor")
         if self.approach != WEIGHT_ONLY:  # integer kernels take no other kind, so it wins wherever it is listed
             dtype = self._first("weight", "dtype", "int8", "int") or dtype
             scheme = self._first("weight", "scheme", "sym") or scheme
@@ -48,8 +66,19 @@ class ChoiceReader:
         per_tensor = self._required("granularity", "per_channel", "per_tensor") == "per_tensor"
         weights = replace(default, signed=signed, symmetric=symmetric, narrow=symmetric)
         if self.approach != WEIGHT_ONLY and not weights.fits_integer_kernels:
-            self.log.warn(f"{self.source} makes its layers weight-only: integer kernels need symmetric int8 weights.")
-        return replace(weights, granularity="tensor") if per_tensor else weights
+            self.log.warn(
+                f"{self.source} makes its layers weight-only: integer kernels need symmetric, ungrouped int8."
+            )
+        return replace(weights, granularity="tensor", group_size=None) if per_tensor else weights
+
+    def _sized(self, default: Scheme, bits: int | None, dtype: str | None) -> Scheme:
+        by_type = {"int4": 4, "int8": 7 if default.bits == 7 else 8, "uint8": 8}
+        scheme = replace(default, bits=bits or by_type.get(dtype or "", default.bits))
+        sizes = self._candidates("weight", "group_size")
+        if not sizes and not self._first("weight", "granularity", "per_channel"):
+            return scheme
+        size = sizes[0] if sizes else -1
+        return replace(scheme, granularity="group" if size > 0 else "channel", group_size=size if size > 0 else None)
 
     def _activations(self) -> dict[str, Any]:
         if self.approach == WEIGHT_ONLY:
@@ -64,7 +93,11 @@ class ChoiceReader:
             self._optional("activation", "scheme", "asym", reason=reason)
             self._optional("activation", "algorithm", "minmax", "placeholder", reason=reason)
             return {}
-        observer = self._optional("activation", "algorithm", "minmax", "kl", "percentile", reason="it finds no range")
+        if self.approach == AWARE_TRAINING:
+            observer = self._optional("activation", "algorithm", "minmax", reason="ranges follow range_method")
+        else:
+            observers = "minmax", "kl", "percentile"
+            observer = self._optional("activation", "algorithm", *observers, reason="it finds no range")
         return {"observer": observer, "symmetric_input": self._first("activation", "scheme", "sym", "asym") == "sym"}
 
     def _candidates(self, part: str, field: str) -> list[Any]:
@@ -84,6 +117,6 @@ class ChoiceReader:
         if found is None and (candidates := self._candidates("weight", field)):
             raise ArgumentError(
                 f"The weight {field} {candidates} in {self.source} is not supported. "
-                f"ONNX weights are 8-bit integers, with {field} {' or '.join(map(repr, supported))}."
+                f"Weights are integers, with {field} {' or '.join(map(repr, supported))}."
             )
         return found

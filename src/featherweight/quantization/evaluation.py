@@ -10,25 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from featherweight.config import AccuracyCriterion, PostTrainingQuantConfig, checks
+from featherweight.config import AccuracyCriterion, checks
+from featherweight.config.quantizing import QuantConfig
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.readers.items import to_numpy
-from featherweight.engine.pipeline.source import Source
 from featherweight.engine.tuning.budget import DEFAULT_FLOORS, Budget
+from featherweight.metric import BaseMetric
 from featherweight.metric.built_in import BuiltIn
 from featherweight.metric.catalog import as_metric
-from featherweight.model.onnx_model import load_proto
 from featherweight.quantization.log import Log
-from featherweight.quantization.metric_run import run_metric
 from featherweight.quantization.rows import check_loader
 
 
 def choose_evaluation(
-    source: Source,
-    conf: PostTrainingQuantConfig,
+    conf: QuantConfig,
     function: Callable[[Any], Any] | None,
     loader: Iterable[Any] | None,
     given_metric: object,
+    load: Callable[[Path], object],
+    run_metric: Callable[[BaseMetric, Iterable[Any], Path], Any],
     log: Log,
 ) -> tuple[Callable[[Path], float] | None, Budget]:
     """Without an evaluator there is no function, and the budget is one that the engine measures itself."""
@@ -39,7 +39,7 @@ def choose_evaluation(
             raise checks.expected("eval_func", "a function of the model", function)
         if given_metric is not None:
             log.no_effect("eval_metric", "eval_func outranks it")
-        return _Scores(lambda path: function(load_proto(path)), budget, log), budget
+        return _Scores(lambda path: function(load(path)), budget, log), budget
     if (loader is None) != (given_metric is None):
         raise checks.ArgumentError("Expected eval_dataloader and eval_metric together, found only one of them.")
     if loader is None:
@@ -51,7 +51,7 @@ def choose_evaluation(
     metric = as_metric(given_metric)
     if isinstance(metric, BuiltIn):
         _check_goal(metric, budget, log)
-    return _Scores(partial(run_metric, metric, loader, source), budget, log), budget
+    return _Scores(partial(run_metric, metric, loader), budget, log), budget
 
 
 def _check_goal(metric: BuiltIn, budget: Budget, log: Log) -> None:
@@ -74,8 +74,15 @@ class _Scores:
     def __init__(self, evaluate: Callable[[Path], Any], budget: Budget, log: Log) -> None:
         self._evaluate, self._budget, self._log = evaluate, budget, log
         self._baseline: list[float] | None = None
+        self._known: dict[Path, float] = {}
 
     def __call__(self, model: Path) -> float:
+        """Each model is evaluated once, since users count the calls."""
+        if model not in self._known:
+            self._known[model] = self._score(model)
+        return self._known[model]
+
+    def _score(self, model: Path) -> float:
         value = self._evaluate(model)
         array = to_numpy(value, "the evaluator's result")
         scores = array.astype(np.float64).ravel().tolist() if array.dtype.kind in "fiub" and array.ndim < 2 else []

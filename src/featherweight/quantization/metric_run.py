@@ -23,7 +23,7 @@ from featherweight.quantization.rows import items
 _NAME = "eval_dataloader"
 
 
-def run_metric(metric: BaseMetric, loader: Iterable[Any], source: Source, model: Path) -> Any:
+def run_metric(source: Source, metric: BaseMetric, loader: Iterable[Any], model: Path) -> Any:
     runtime, signature = OnnxRuntime(), source.signature
     session = runtime.open(model, usable_cores())
     # Run beside the candidate and not remembered, since the loader may shuffle.

@@ -11,7 +11,15 @@ from featherweight.quantization.log import Log
 
 
 def wrap(result: Result, log: Log) -> ONNXModel | None:
-    report = result.report
+    if not is_result(result.report, log):
+        return None
+    wrapper = ONNXModel(load_proto(result.artifact.path))
+    wrapper.q_config, wrapper.report = result.plan.recipe.to_dict(), result.report
+    return wrapper
+
+
+def is_result(report: Report, log: Log) -> bool:
+    """Whether `fit` has a model to return. The log says why if that is none, or the float one."""
     if report.compressed:
         for note in report.notes:
             log.warn(note)
@@ -21,10 +29,8 @@ def wrap(result: Result, log: Log) -> ONNXModel | None:
         )
     else:
         log.warn(f"fit returns None: no quantized model met the goal, {report.budget.description}. {_closest(report)}")
-        return None
-    wrapper = ONNXModel(load_proto(result.artifact.path))
-    wrapper.q_config, wrapper.report = result.plan.recipe.to_dict(), report
-    return wrapper
+        return False
+    return True
 
 
 def _closest(report: Report) -> str:

@@ -35,12 +35,17 @@ def choose_rows(
         )
         return _synthetic(source, scratch)
     loader, name = (evaluation, "eval_dataloader") if calibration is None else (calibration, "calib_dataloader")
-    size, batch = max(conf.calibration_sampling_size), getattr(loader, "batch_size", None) or 1
-    if len(set(conf.calibration_sampling_size)) > 1:
-        log.no_effect(f"A calibration_sampling_size below {size}", "the largest in the list is used")
+    size, batch = sampling_size(conf, log), getattr(loader, "batch_size", None) or 1
     # Without the labels, which calibration ignores whatever they are.
     inputs = (item.inputs for item in items(check_loader(loader, name), source.signature, name))
     return open_dataset(inputs, source.signature, scratch=scratch, limit=math.ceil(size / batch) * batch)
+
+
+def sampling_size(conf: PostTrainingQuantConfig, log: Log) -> int:
+    size = max(conf.calibration_sampling_size)
+    if len(set(conf.calibration_sampling_size)) > 1:
+        log.no_effect(f"A calibration_sampling_size below {size}", "the largest in the list is used")
+    return size
 
 
 def check_loader(loader: Any, name: str) -> Iterable[Any]:

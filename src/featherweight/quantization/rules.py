@@ -7,12 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from featherweight.config import PostTrainingQuantConfig
+from featherweight.config import PostTrainingQuantConfig, QuantizationAwareTrainingConfig
+from featherweight.config.post_training import WEIGHT_ONLY
 from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.scheme import WEIGHTS
 from featherweight.engine.tuning.space import LayerRule
 from featherweight.quantization.choices import ChoiceReader
 from featherweight.quantization.log import Log
+
+# What weight-only quantization of a PyTorch module does unless told otherwise.
+_GROUPED = replace(WEIGHTS, bits=4, granularity="group", group_size=32)
 
 
 @dataclass(frozen=True)
@@ -20,28 +24,44 @@ class _Pattern:
     source: str
     expression: str
     subjects: Callable[[Layer], tuple[str, ...]]
+    linear_only: bool
 
     def matches(self, layer: Layer) -> bool:
+        if self.linear_only and layer.kind != "linear":
+            return False
         return any(re.fullmatch(self.expression, subject) for subject in self.subjects(layer))
 
 
 class Rules:
-    def __init__(self, conf: PostTrainingQuantConfig, log: Log) -> None:
+    def __init__(
+        self, conf: PostTrainingQuantConfig | QuantizationAwareTrainingConfig, log: Log, *, for_modules: bool = False
+    ) -> None:
         self._log = log
         self._patterns: list[_Pattern] = []
         self._matched: set[_Pattern] = set()
-        weights = replace(WEIGHTS, bits=7) if conf.reduce_range else WEIGHTS
-        rules = [LayerRule(lambda layer: True, {"weights": weights}, "reduce_range")] if conf.reduce_range else []
+        self.wants_feedback = False
+        weights, rules = WEIGHTS, []
+        if linear_first := for_modules and conf.approach == WEIGHT_ONLY:
+            weights = _GROUPED
+            rules.append(LayerRule(_any, {"weights": weights}, "approach='weight_only'"))
+            rules.append(LayerRule(_is_not_linear, {"mode": "float"}, "approach='weight_only'"))
+        elif conf.reduce_range:
+            weights = replace(WEIGHTS, bits=7)
+            rules.append(LayerRule(_any, {"weights": weights}, "reduce_range"))
         for name, subjects in (("op_type_dict", _types), ("op_name_dict", _names)):
             for expression, config in (getattr(conf, name) or {}).items():
-                pattern = _Pattern(f"{name}[{expression!r}]", expression, subjects)
-                settings = ChoiceReader(config, pattern.source, conf.approach, log).settings(weights)
+                # Scripts say ".*" for every layer that 2.x could make weight-only, which is every linear one.
+                pattern = _Pattern(f"{name}[{expression!r}]", expression, subjects, linear_first and expression == ".*")
+                reader = ChoiceReader(config, pattern.source, conf.approach, log, for_modules)
+                settings = ({"mode": "weight_only"} if linear_first else {}) | reader.settings(weights)
+                self.wants_feedback |= reader.wants_feedback
                 self._patterns.append(pattern)
                 rules.append(LayerRule(partial(self._governs, pattern), settings, pattern.source))
         for end in ("first", "last"):
-            if not conf.recipes[recipe := f"{end}_conv_or_matmul_quantization"]:
+            if not getattr(conf, "recipes", {}).get(recipe := f"{end}_conv_or_matmul_quantization", True):
                 rules.append(LayerRule(partial(_is_at, end), {"mode": "float"}, f"recipes[{recipe!r}]"))
         self.layer_rules = tuple(rules)
+        self.fewest_bits = min(rule.settings.get("weights", weights).bits for rule in rules) if rules else weights.bits
 
     def _governs(self, pattern: _Pattern, layer: Layer) -> bool:
         """Only the last match counts, so that a name can bring back a layer whose type stays in float."""
@@ -57,7 +77,7 @@ class Rules:
 
 
 def _types(layer: Layer) -> tuple[str, ...]:
-    return (layer.op,)
+    return layer.op, *layer.source_types
 
 
 def _names(layer: Layer) -> tuple[str, ...]:
@@ -66,3 +86,11 @@ def _names(layer: Layer) -> tuple[str, ...]:
 
 def _is_at(end: str, layer: Layer) -> bool:
     return end in layer.ends
+
+
+def _any(layer: Layer) -> bool:
+    return True
+
+
+def _is_not_linear(layer: Layer) -> bool:
+    return layer.kind != "linear"

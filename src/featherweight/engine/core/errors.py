@@ -11,3 +11,7 @@ class InputError(FeatherweightError, ValueError):
 
 class RuntimeFailure(FeatherweightError):
     """A runtime could not load or run a model."""
+
+
+class OrderError(FeatherweightError, RuntimeError):
+    """A call that came too early or too late. The message names the call to make."""

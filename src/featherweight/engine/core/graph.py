@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Literal
@@ -17,6 +17,8 @@ from featherweight.engine.core.window import Window
 Mode = Literal["static", "dynamic", "weight_only", "float"]
 INTEGER_MODES: tuple[Mode, ...] = ("static", "dynamic")
 LayerKind = Literal["conv", "conv_transpose", "linear", "embedding", "recurrent"]
+# Smaller tables are usually exact lookups, such as anchors or palettes.
+SMALLEST_EMBEDDING = 4096
 
 
 class Role(Enum):
@@ -73,6 +75,8 @@ class Layer:
     """Names by which a runtime's kernel may refer to it."""
     ends: tuple[Literal["first", "last"], ...] = ()
     """Which ends it is of the model's convolutions and matrix products, in execution order."""
+    source_types: tuple[str, ...] = ()
+    """What else than `op` its type is called in the user's model."""
 
     @property
     def parameters(self) -> int:
@@ -98,6 +102,15 @@ class Layer:
     def per_channel(self, per_weight: np.ndarray) -> np.ndarray:
         """Sums one value per weight by the input channel that it multiplies."""
         return per_weight.sum(1).reshape(self.shape[0], self.taps, -1).sum(1).ravel()
+
+
+def with_ends(layers: dict[str, Layer]) -> dict[str, Layer]:
+    """Marks the first and the last product of layers that are in execution order."""
+    layers = dict(layers)
+    if products := [name for name, layer in layers.items() if layer.kind not in ("embedding", "recurrent")]:
+        layers[products[0]] = replace(layers[products[0]], ends=("first",))
+        layers[products[-1]] = replace(layers[products[-1]], ends=(*layers[products[-1]].ends, "last"))
+    return layers
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from featherweight.engine.core.files import write_text
 from featherweight.engine.core.graph import Mode
 from featherweight.engine.core.observers import OBSERVERS
 from featherweight.engine.core.recipe import Recipe, Rescaling, Rewrite, Rounding
+from featherweight.engine.core.scheme import Grid
 from featherweight.engine.core.store import TensorStore
 
 PLAN_VERSION = 1
@@ -22,6 +23,14 @@ class Quantizer:
     scale: float
     zero_point: int
     signed: bool
+
+    @classmethod
+    def of(cls, grid: Grid) -> Quantizer:
+        return cls(float(grid.scale), int(grid.zero_point), grid.scheme.signed)
+
+    def with_sign(self, signed: bool) -> Quantizer:
+        """The same real values, as int8 or as uint8."""
+        return Quantizer(self.scale, self.zero_point + 128 * (self.signed - signed), signed)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -95,3 +95,13 @@ class Grid:
 
 WEIGHTS = Scheme()
 ACTIVATIONS = Scheme(signed=False, symmetric=False, narrow=False, granularity="tensor")
+
+
+def activation_scheme(lowest_value: float, symmetric: bool, signed: bool = False) -> Scheme:
+    # Without negative values half of a symmetric grid would go unused, and a ReLU could not fold into it.
+    return replace(ACTIVATIONS, signed=signed, symmetric=symmetric and lowest_value < 0)
+
+
+def activation_grid(scheme: Scheme, low: float, high: float) -> Grid:
+    # A tensor that was always zero or empty may not stay so, and must not make its reader's bias overflow.
+    return scheme.grid(low, high if low or high else 1.0)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.scheme import Scheme
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class Target:
     """Arm's fastest static kernels multiply int8 by int8; on x86 only uint8 by int8 is fast."""
     limit_pairs: bool
     """Whether weights are kept from saturating the kernels of an x86 CPU without VNNI."""
+
+    def limits_pairs(self, scheme: Scheme, reaches_kernel: bool) -> bool:
+        """Narrower weights cannot saturate."""
+        return self.limit_pairs and reaches_kernel and scheme.fits_integer_kernels and scheme.bits == 8
 
 
 TARGETS = {

@@ -15,7 +15,7 @@ from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe, Rewrite
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.rounding import round_to_nearest, round_with_feedback, weight_grid
-from featherweight.engine.core.scheme import ACTIVATIONS, Grid, Scheme
+from featherweight.engine.core.scheme import ACTIVATIONS, Grid, Scheme, activation_grid, activation_scheme
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
@@ -64,7 +64,7 @@ class Stage:
             choice = choices.get(tensor)
             observer = (choice and choice.observer) or recipe.observer
             grid = self._grid(tensor, observer, bool(choice and choice.symmetric_input))
-            quantizers[tensor] = Quantizer(float(grid.scale), int(grid.zero_point), grid.scheme.signed)
+            quantizers[tensor] = Quantizer.of(grid)
         return quantizers
 
     def noise(self, layer: Layer, recipe: Recipe, mode: Mode) -> float:
@@ -113,8 +113,7 @@ class Stage:
                     advance(1)
 
     def _limits_pairs(self, layer: Layer, scheme: Scheme) -> bool:
-        reaches_kernel = layer.restriction is None and not layer.is_depthwise and scheme.fits_integer_kernels
-        return self._target.limit_pairs and reaches_kernel and scheme.bits == 8
+        return self._target.limits_pairs(scheme, layer.restriction is None and not layer.is_depthwise)
 
     def _correct(self, layer: Layer, key: str) -> str:
         if (layer.name, key) not in self._corrected:
@@ -124,13 +123,10 @@ class Stage:
         return self._corrected[layer.name, key]
 
     def _grid(self, tensor: str, observer: str, symmetric: bool) -> Grid:
-        # Half of a symmetric grid would go unused, and a ReLU could not fold into it.
-        symmetric = symmetric and self.calibration.histogram(tensor).low < 0
-        scheme = replace(ACTIVATIONS, signed=self._target.signed_activations, symmetric=symmetric)
+        scheme = activation_scheme(self.calibration.histogram(tensor).low, symmetric, self._target.signed_activations)
         if (tensor, observer, scheme) not in self._grids:
             low, high = OBSERVERS[observer](self.calibration.histogram(tensor), scheme)
-            # A tensor that was always zero or empty may not stay so, and must not make its reader's bias overflow.
-            self._grids[tensor, observer, scheme] = scheme.grid(low, high if low < high else 1.0)
+            self._grids[tensor, observer, scheme] = activation_grid(scheme, low, high)
         return self._grids[tensor, observer, scheme]
 
 

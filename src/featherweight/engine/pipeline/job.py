@@ -9,12 +9,12 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch, file_hash
 from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.core.roles import Artifact, Runtime
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target, resolve_target
 from featherweight.engine.data.dataset import Dataset
@@ -57,6 +57,8 @@ class Job:
     out: Path | None = None
     progress: Progress = field(default_factory=Progress)
     started: float = field(default_factory=time.monotonic)
+    train: Callable[[Recipe], Artifact] | None = None
+    """Trains the model with a recipe simulated. Its result is scored in the place of the post-training one."""
 
 
 def run_job(job: Job) -> Result:
@@ -95,7 +97,7 @@ def run_job(job: Job) -> Result:
 
 def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
     """Everything that can refuse the input happens here, before any long work."""
-    source, scratch, runtime, progress = job.source, job.scratch.path, OnnxRuntime(), job.progress
+    source, scratch, runtime, progress = job.source, job.scratch.path, job.source.runtime, job.progress
     original = source.artifact
     with progress.task("Reading the model"):
         example = example_batch(source, job.data)
@@ -115,10 +117,11 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
         _check_recipe(job.recipe, planner.stage(Recipe(job.recipe.rewrites)).model.graph)
     history = History((job.out or scratch) / HISTORY)
     judge = _judge(job, runtime, graph)
-    return Workbench(original, planner, runtime, judge, samples, history, job.goal, job.threads, progress), judge
+    bench = Workbench(original, planner, runtime, judge, samples, history, job.goal, job.threads, progress, job.train)
+    return bench, judge
 
 
-def _judge(job: Job, runtime: OnnxRuntime, graph: Graph | None) -> PairedJudge | FunctionJudge:
+def _judge(job: Job, runtime: Runtime, graph: Graph | None) -> PairedJudge | FunctionJudge:
     if not isinstance(job.evaluation, Dataset):
         return FunctionJudge(job.evaluation, job.budget)
     return PairedJudge(

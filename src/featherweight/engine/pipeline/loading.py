@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from featherweight.engine.backends.onnx.model import OnnxModel
-from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.roles import Format, Session
 from featherweight.engine.core.signature import Arrays, Signature
@@ -20,7 +19,7 @@ from featherweight.engine.tuning.samples import full_batches
 
 def open_session(source: Source, threads: int) -> Session:
     try:
-        return OnnxRuntime().open(source.artifact.path, threads)
+        return source.runtime.open(source.artifact.path, threads)
     except RuntimeFailure as error:
         raise InputError(f"{source.name} is not a valid model. {error}") from error
 
@@ -63,4 +62,4 @@ def _all_but_last(mask: np.ndarray) -> np.ndarray:
 
 
 def load_format(source: Source, example: Arrays, scratch: Path, *, standard_ops: bool = False) -> Format:
-    return OnnxModel.load(source.artifact.path, example, scratch, standard_ops=standard_ops)
+    return source.native or OnnxModel.load(source.artifact.path, example, scratch, standard_ops=standard_ops)

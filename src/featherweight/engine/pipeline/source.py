@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,9 +14,10 @@ import onnx
 
 from featherweight.engine.backends.huggingface import is_pretrained, open_pretrained
 from featherweight.engine.backends.onnx.files import read_model, save_proto, signature_of
+from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.progress import Progress
-from featherweight.engine.core.roles import Artifact
+from featherweight.engine.core.roles import Artifact, Format, Runtime
 from featherweight.engine.core.signature import Signature
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.preprocessor import Preprocessor
@@ -31,12 +32,15 @@ class Source:
     name: str
     signature: Signature
     preprocessor: Preprocessor | None
-    _to_onnx: Callable[[], Artifact]
+    _write: Callable[[], Artifact]
+    runtime: Runtime = field(default_factory=OnnxRuntime)
+    native: Format | None = None
+    """The model in its own framework, if it is not to go by way of ONNX."""
 
     @cached_property
     def artifact(self) -> Artifact:
-        """The float ONNX file. An export waits until it is asked for, so that the data is checked first."""
-        return self._to_onnx()
+        """The float model's file. An export waits until it is asked for, so that the data is checked first."""
+        return self._write()
 
     @property
     def class_names(self) -> Sequence[str] | None:

@@ -52,8 +52,8 @@ def build_ladder(harms: ByMode, costs: ByMode) -> list[Rung]:
     return rungs
 
 
-def climb(rungs: list[Rung], passes: Callable[[Rung], bool]) -> None:
-    """Tries rungs until the cheapest that passes is known well enough. The first is known to fail."""
+def climb(rungs: list[Rung], passes: Callable[[Rung], bool], *, refine: bool = True) -> None:
+    """Tries rungs until one passes and, to `refine`, the cheapest is known well enough. The first is known to fail."""
     failed, passed, shrink = 0, None, 2.0
     while passed is None:
         if failed == len(rungs) - 1:
@@ -64,7 +64,7 @@ def climb(rungs: list[Rung], passes: Callable[[Rung], bool]) -> None:
             passed = index
         else:
             failed, shrink = index, shrink * 1.5
-    while passed - failed > 1 and rungs[passed].cost - rungs[failed].cost > _RESOLUTION:
+    while refine and passed - failed > 1 and rungs[passed].cost - rungs[failed].cost > _RESOLUTION:
         middle = (rungs[passed].cost + rungs[failed].cost) / 2
         index = min(range(failed + 1, passed), key=lambda i: abs(rungs[i].cost - middle))
         if passes(rungs[index]):

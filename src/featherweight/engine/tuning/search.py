@@ -128,7 +128,7 @@ class Search:
             return passed
 
         # The last rung is all in float.
-        climb(build_ladder(harms, self._costs(failed, harms))[:-1], passes)
+        climb(build_ladder(harms, self._costs(failed, harms))[:-1], passes, refine=not bench.goal.first_pass)
 
     def _costs(self, candidate: Candidate, harms: Harms) -> dict[str, dict[Mode, float]]:
         """What each layer's modes add to the candidate's time and size, as shares of them."""

@@ -21,6 +21,8 @@ class Goal:
     """How many candidates the judge may be given."""
     must_gain: bool = True
     """Whether the original is preferred to a candidate that is no faster, or no smaller."""
+    first_pass: bool = False
+    """Whether the first candidate within budget ends the search."""
 
     @property
     def wants_speed(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -72,6 +72,7 @@ class Workbench:
     goal: Goal
     threads: int
     progress: Progress
+    train: Callable[[Recipe], Artifact] | None = None
     best: Candidate | None = None
     scored: list[Candidate] = field(default_factory=list)
     _written: list[Candidate] = field(default_factory=list)
@@ -137,6 +138,10 @@ class Workbench:
             raise SearchOver("the limit on trials was reached")
         if candidate.trial is not None:
             candidate.started = time.monotonic()
+        if self.train:
+            candidate.artifact.delete()
+            candidate.artifact = self.train(candidate.recipe)
+            candidate.bytes, candidate.probe_db = candidate.artifact.bytes, None
         if candidate.probe_db is None:
             self.probe(candidate)
         try:

@@ -34,7 +34,7 @@ from featherweight.engine.backends.onnx.weights import (
     to_matrix,
     weight_inputs,
 )
-from featherweight.engine.core.graph import Graph, Layer, LayerKind, Mode, Node, Role
+from featherweight.engine.core.graph import SMALLEST_EMBEDDING, Graph, Layer, LayerKind, Mode, Node, Role, with_ends
 from featherweight.engine.core.window import Window
 
 _KINDS: dict[str, LayerKind] = {
@@ -44,8 +44,6 @@ _KINDS: dict[str, LayerKind] = {
     "Gather": "embedding",
 }
 _MIXES = frozenset({"Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool", "Sigmoid", "LeakyRelu"})
-# Smaller tables are usually exact lookups, such as anchors or palettes.
-_SMALLEST_EMBEDDING = 4096
 
 
 def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
@@ -53,13 +51,11 @@ def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
     for node in model.graph.all_nodes():
         if has_weights(node):
             layer = _layer(node, node.graph is model.graph, standard_ops)
-            if layer.kind != "embedding" or layer.parameters >= _SMALLEST_EMBEDDING:
+            if layer.kind != "embedding" or layer.parameters >= SMALLEST_EMBEDDING:
                 layers[layer.name] = layer
         elif op(node) in ("MatMul", "Gemm", "Conv", "ConvTranspose") and any(map(is_float_constant, node.inputs[:2])):
             layers[name_of(node)] = _unsupported(node)
-    if products := [name for name, layer in layers.items() if layer.kind not in ("embedding", "recurrent")]:
-        layers[products[0]] = replace(layers[products[0]], ends=("first",))
-        layers[products[-1]] = replace(layers[products[-1]], ends=(*layers[products[-1]].ends, "last"))
+    layers = with_ends(layers)
     nodes, bias_adds = [], set()
     for node in model.graph:
         if node.name in layers and has_weights(node):

@@ -20,6 +20,7 @@ from featherweight.engine.backends.onnx.writer import quantize_model
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.parallel import ordered_map
+from featherweight.engine.core.placement import place
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.recipe import Rewrite
 from featherweight.engine.core.roles import Artifact, OptionalRewrite
@@ -80,7 +81,8 @@ class OnnxModel:
 
     def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
         model = self._model.clone()
-        quantize_model(model, self.graph, plan, store)
+        static = {name for name in plan.weights if plan.recipe.mode(name) == "static"}
+        quantize_model(model, place(self.graph, static), plan, store)
         if standalone:
             return files.write_standalone(model, self._scratch / f"{uuid.uuid4().hex}.onnx")
         return files.write_borrowing(model, self._scratch)

@@ -18,8 +18,7 @@ from featherweight.engine.backends.onnx.edit import (
     remove_dead_code,
 )
 from featherweight.engine.backends.onnx.weights import bias_of, from_matrix, set_bias, weight_inputs
-from featherweight.engine.core.graph import Graph
-from featherweight.engine.core.placement import Placement, place
+from featherweight.engine.core.placement import Placement
 from featherweight.engine.core.plan import Plan, Quantizer
 from featherweight.engine.core.rounding import make_room_for_bias
 from featherweight.engine.core.signature import Arrays
@@ -28,8 +27,7 @@ from featherweight.engine.core.store import TensorStore
 FLOAT = ir.DataType.FLOAT
 
 
-def quantize_model(model: ir.Model, graph: Graph, plan: Plan, store: TensorStore) -> None:
-    placement = place(graph, {name for name in plan.weights if plan.recipe.mode(name) == "static"})
+def quantize_model(model: ir.Model, placement: Placement, plan: Plan, store: TensorStore) -> None:
     writer = _LayerWriter(Editor(model))
     static_products = []
     for node in list(model.graph.all_nodes()):
@@ -42,7 +40,7 @@ def quantize_model(model: ir.Model, graph: Graph, plan: Plan, store: TensorStore
         writer.editor.before(node)
         if mode == "static":
             static_products += [bias_of(node)[1].outputs[0]] if op(node) == "MatMul" else []
-            writer.static(node, arrays, plan.activations[placement.quantizer[graph.layers[name].input]])
+            writer.static(node, arrays, plan.activations[placement.quantizer[name_of(operand(node, 0))]])
         elif mode == "dynamic":
             (writer.dynamic_lstm if op(node) == "LSTM" else writer.dynamic)(node, arrays)
         else:
@@ -83,10 +81,13 @@ class _LayerWriter:
         editor.replace(node.outputs[0], editor.add("Mul", editor.add("Cast", product, to=FLOAT), scale))
 
     def dynamic_lstm(self, node: ir.Node, arrays: Arrays) -> None:
-        scale = np.broadcast_to(arrays["scale"][..., 0], arrays["integers"].shape[:2])
-        grid = self._constant(node, "scale", scale), self._constant(node, "zero", np.zeros(scale.shape, np.int8))
+        rows = arrays["integers"].shape[:2]
+        zero = self._constant(node, "zero", np.zeros(rows, np.int8))
+        # The input's weights come first and the state's last, and each may have scales of its own.
+        scales = [self._constant(node, "scale", np.broadcast_to(arrays["scale"][..., end], rows)) for end in (0, -1)]
         weights = [self._integers(node, part.transpose(0, 2, 1)) for part in from_matrix(node, arrays["integers"])]
-        inputs = node.inputs[0], *weights, *(optional_input(node, index) for index in range(3, 8)), *grid, *grid
+        others = (optional_input(node, index) for index in range(3, 8))
+        inputs = node.inputs[0], *weights, *others, scales[0], zero, scales[1], zero
         settings = {name: item.value for name, item in node.attributes.items() if name != "layout"}
         operator = f"{RUNTIME_DOMAIN}.DynamicQuantizeLSTM"
         fused = self.editor.node(operator, *inputs, outputs=len(node.outputs), name=node.name, **settings)
@@ -100,10 +101,8 @@ class _LayerWriter:
         for index, integers, scale, zero_point in zip(weight_inputs(node), *parts, strict=True):
             weights = self.editor.add("Cast", self._integers(node, integers), to=FLOAT)
             if zero_point.any():
-                offset = self._constant(node, "zero", compact(zero_point).astype(np.float32))
-                weights = self.editor.add("Sub", weights, offset)
-            scale_value = self._constant(node, "scale", compact(scale))
-            node.replace_input_with(index, self.editor.add("Mul", weights, scale_value))
+                weights = self.editor.add("Sub", weights, self._spread(node, "zero", zero_point.astype(np.float32)))
+            node.replace_input_with(index, self.editor.add("Mul", weights, self._spread(node, "scale", scale)))
 
     def embedding(self, node: ir.Node, arrays: Arrays) -> None:
         """Looks rows up in the integer table, so that the float one never exists."""
@@ -111,7 +110,9 @@ class _LayerWriter:
 
         def rows(label: str, per_row: np.ndarray) -> ir.Value:
             per_row = np.broadcast_to(per_row[0], (len(table), per_row.shape[-1])).astype(np.float32)
-            return editor.add("Gather", self._constant(node, label, per_row), node.inputs[1])
+            distinct, index = _runs(per_row, axis=1)
+            found = editor.add("Gather", self._constant(node, label, distinct), node.inputs[1])
+            return found if distinct.shape[1] == 1 else editor.add("Gather", found, editor.integers(index), axis=-1)
 
         found = editor.add(
             "Cast", editor.add("Gather", self._integers(node, table), node.inputs[1], name=node.name), to=FLOAT
@@ -119,6 +120,18 @@ class _LayerWriter:
         if arrays["zero_point"].any():
             found = editor.add("Sub", found, rows("zero", arrays["zero_point"]))
         editor.replace(node.outputs[0], editor.add("Mul", found, rows("scale", arrays["scale"])))
+
+    def _spread(self, node: ir.Node, label: str, per_weight: np.ndarray) -> ir.Value:
+        """Stores what a group of weights shares once."""
+        values, indices = compact(per_weight), {}
+        for axis in range(values.ndim):
+            distinct, index = _runs(values, axis)
+            if 2 * distinct.size <= values.size:
+                values, indices[axis] = distinct, index
+        spread = self._constant(node, label, values)
+        for axis, index in indices.items():
+            spread = self.editor.add("Gather", spread, self.editor.integers(index), axis=axis)
+        return spread
 
     def _dequantized(self, node: ir.Node, integers: ir.Value, scale: np.ndarray, dtype: type, axis: int) -> ir.Value:
         grid = self._constant(node, "scale", scale), self._constant(node, "zero", np.zeros(scale.shape, dtype))
@@ -136,6 +149,13 @@ class _LayerWriter:
 
     def _constant(self, node: ir.Node, label: str, values: np.ndarray) -> ir.Value:
         return self.editor.constant(values, f"{node.name}:{label}")
+
+
+def _runs(values: np.ndarray, axis: int) -> tuple[np.ndarray, list[int]]:
+    """The first slice of each run of equal ones along the axis, and each slice's run."""
+    others = tuple(other for other in range(values.ndim) if other != axis)
+    starts = np.append(True, np.diff(values, axis=axis).any(others))
+    return values.compress(starts, axis), (np.cumsum(starts) - 1).tolist()
 
 
 def _per_channel(scale: np.ndarray) -> np.ndarray:

@@ -20,6 +20,10 @@ _OPERATORS = {
 _KINDS = {form: kind for kind in _OPERATORS for form in (getattr(torch, kind), getattr(torch.ops.aten, kind).input)}
 
 
+def gate_order(function: Callable[..., Any]) -> tuple[int, ...]:
+    return _OPERATORS[_KINDS[function]][1]
+
+
 class RecurrentOperators(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

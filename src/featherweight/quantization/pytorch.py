@@ -1,0 +1,93 @@
+"""`quantization.fit` for a PyTorch module."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from featherweight.config import PostTrainingQuantConfig, checks
+from featherweight.engine.backends.torch.calls import Call
+from featherweight.engine.backends.torch.converted import convert, in_float, require_weights
+from featherweight.engine.backends.torch.program import LayerProgram, Program
+from featherweight.engine.backends.torch.rounded import Rounded
+from featherweight.engine.backends.torch.samples import kept, recording
+from featherweight.engine.backends.torch.sites import Site, standard_sites
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.files import Scratch
+from featherweight.engine.core.roles import Artifact
+from featherweight.engine.data.metrics.fidelity import MAX_DB
+from featherweight.engine.tuning.space import Space
+from featherweight.model.torch_model import PyTorchModel
+from featherweight.quantization.batches import first_calls
+from featherweight.quantization.log import Log
+from featherweight.quantization.module_tuning import ModuleTuning
+from featherweight.quantization.rows import check_loader, sampling_size
+from featherweight.quantization.rules import Rules
+from featherweight.quantization.settings import goal_for, space_for
+
+# Fewer bits are asked for at a known cost, which the default floor on SQNR would only undo.
+_FEWEST_CHECKED_BITS = 7
+
+
+def fit_module(
+    model: object,
+    conf: PostTrainingQuantConfig,
+    calib_dataloader: Iterable[Any] | None,
+    calib_func: Callable[[Any], object] | None,
+    evaluator: tuple[Callable[[Any], Any] | None, Iterable[Any] | None, object],
+    log: Log,
+) -> PyTorchModel | None:
+    started, module, rows = time.monotonic(), PyTorchModel(model).model, sampling_size(conf, log)
+    require_weights(module)
+    rules = Rules(conf, log, for_modules=True)
+    space = space_for(conf, rules, log, calibrated=calib_dataloader is not None or calib_func is not None)
+    with closing(Scratch()) as scratch:
+        tuning = ModuleTuning(module, conf, evaluator, scratch, log)
+        if not tuning.evaluate and rules.fewest_bits < _FEWEST_CHECKED_BITS:
+            tuning.budget = replace(tuning.budget, min_score=-MAX_DB)
+        if calib_func is not None:
+            calls = _calls_made(calib_func, module, rows)
+        elif calib_dataloader is not None:
+            calls = first_calls(check_loader(calib_dataloader, "calib_dataloader"), module, "calib_dataloader", rows)
+        elif conf.example_inputs is not None:
+            calls = [kept(Call.of(conf.example_inputs))]
+        else:
+            calls = tuning.score_original(rows)
+        if calls:
+            result = tuning.search(calls, goal_for(conf.tuning_criterion, log), space, started=started)
+        elif (result := tuning.accept(_without_data(tuning, module, space, log))) is None:
+            tuning.give_up()
+        rules.log_unmatched()
+        return result
+
+
+def _calls_made(function: Callable[[Any], object], module: torch.nn.Module, rows: int) -> list[Call]:
+    if not callable(function):
+        raise checks.expected("calib_func", "a function of the model", function)
+    module = in_float(module).eval()
+    with recording(module, rows) as calls, torch.no_grad():
+        function(module)
+    if not calls:
+        raise InputError("calib_func never called the model that it was given. It must run model(inputs) on some data.")
+    return calls
+
+
+def _without_data(tuning: ModuleTuning, module: torch.nn.Module, space: Space, log: Log) -> Artifact:
+    module = in_float(module)
+    sites = list(standard_sites(module))
+    layers = {site.name: LayerProgram.of(space.choice(site.describe()), site, tuning.target) for site in sites}
+    advice = "Pass calib_dataloader, or example_inputs in the config."
+    if all(layer.mode == "float" for layer in layers.values()):
+        raise InputError(f"The model has none of torch's own layers that the config lets be quantized. {advice}")
+    log.warn(f"There are no inputs to run, so only torch's own layers are found, and none is measured. {advice}")
+
+    def rounded(site: Site, weights: torch.Tensor) -> Rounded:
+        return Rounded.nearest(site.name, weights, site.layout, layers[site.name])
+
+    convert(module, sites, Program(layers), rounded)
+    return tuning.save(module)

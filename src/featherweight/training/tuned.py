@@ -1,0 +1,117 @@
+"""`training.fit`: trains with quantization, and again with fewer layers in integers until the goal is met."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from featherweight.config import checks
+from featherweight.engine.core.errors import OrderError
+from featherweight.engine.core.files import Scratch
+from featherweight.engine.core.recipe import LayerChoice, Recipe
+from featherweight.engine.core.roles import Artifact
+from featherweight.engine.tuning.space import Goal
+from featherweight.training.manager import CompressionManager
+
+if TYPE_CHECKING:
+    from featherweight.model.torch_model import PyTorchModel
+
+# To measure each layer's harm on.
+_ROWS = 64
+
+
+def fit(
+    compression_manager: CompressionManager,
+    train_func: Callable[[Any], Any],
+    eval_func: Callable[[Any], Any] | None = None,
+    eval_dataloader: Iterable[Any] | None = None,
+    eval_metric: object = None,
+    **kwargs: object,
+) -> PyTorchModel | None:
+    """The quantized model, which also becomes `compression_manager.model`, or None if no trial met the goal.
+
+    Each trial calls `train_func` on the user's own module, from the weights that it had at first, and converts a copy.
+    The module ends with those weights again. Without an evaluator there is one trial.
+    """
+    started, manager = (
+        time.monotonic(),
+        checks.instance_of(CompressionManager)("compression_manager", compression_manager),
+    )
+    if not callable(train_func):
+        raise checks.expected("train_func", "a function that trains the model", train_func)
+    if manager.callbacks.ended:
+        raise OrderError("This manager's model is finished. Call prepare_compression on the float model, then fit.")
+    from featherweight.engine.backends.torch.samples import recording
+    from featherweight.quantization.module_tuning import ModuleTuning
+
+    module, technique = manager.model.model, manager.quantizing
+    log, limits = technique.log, technique.conf.tuning_criterion
+    for name in kwargs:
+        log.no_effect(name, "fit has no such option")
+    result = None
+    with closing(Scratch()) as scratch:
+        tuning = ModuleTuning(module, technique.conf, (eval_func, eval_dataloader, eval_metric), scratch, log)
+        evaluated = tuning.score_original(_ROWS)
+        trials = _Trials(manager, train_func)
+        try:
+            with recording(module, _ROWS) as trained_on:
+                trials.train({})
+            first = [tuning.save(trials.converted())]
+
+            def train(recipe: Recipe) -> Artifact:
+                if first:  # the search starts with the config's own choices
+                    return first.pop()
+                trials.train(recipe.layers)
+                return tuning.save(trials.converted())
+
+            result, calls = tuning.accept(first[0]), evaluated or trained_on
+            if result is None and calls and limits.max_trials > 1:
+                goal = Goal(
+                    "integers", None, None, limits.timeout or None, limits.max_trials, first_pass=not limits.timeout
+                )
+                result = tuning.search(calls, goal, technique.space, train=train, started=started)
+            elif result is None:
+                tuning.give_up()
+        finally:
+            trials.finish(result)
+    return result
+
+
+class _Trials:
+    def __init__(self, manager: CompressionManager, train_func: Callable[[Any], Any]) -> None:
+        self._manager, self._train_func, self._module = manager, train_func, manager.model.model
+        manager.quantizing.restart(self._module, {})
+        self._start, self._trained = copy.deepcopy(self._module.state_dict()), None
+        self._was_training = self._module.training
+
+    def train(self, choices: Mapping[str, LayerChoice]) -> None:
+        callbacks = self._manager.callbacks
+        self._rewind(choices)
+        self._manager.quantizing.converts = False
+        callbacks.holds_end = True
+        callbacks.on_train_begin()
+        self._trained = self._train_func(self._module)
+        callbacks.holds_end = False
+        callbacks.on_train_end()
+
+    def converted(self) -> Any:
+        return self._manager.quantizing.converted_copy(self._trained)
+
+    def finish(self, result: PyTorchModel | None) -> None:
+        """Without a result, the manager is as it was before."""
+        self._rewind({})
+        self._manager.quantizing.converts = True
+        self._module.train(self._was_training)
+        if result is not None:
+            self._manager.quantizing.simulation.detach()
+            self._manager.model = result
+            self._manager.callbacks.begun = self._manager.callbacks.ended = True
+
+    def _rewind(self, choices: Mapping[str, LayerChoice]) -> None:
+        self._module.load_state_dict(self._start)
+        self._module.zero_grad()
+        self._manager.quantizing.restart(self._module, choices)
+        self._manager.callbacks.restart(self._manager.callbacks.techniques)
