@@ -152,6 +152,10 @@ class IntegerWalk(Walk):
                 value = held[0].scaled(*affine)
             elif link.kind == "clamp" and _only_cuts_negatives(operation, self._program.output_quantizer(link.name)):
                 value = replace(held[0], relu=True)
+        elif link.kind == "clamp" and isinstance(held[0], Floats):
+            quantizer = self._program.output_quantizer(link.name)
+            if quantizer and not quantizer.zero_point and _only_cuts_negatives(operation, quantizer):
+                value = held[0]
         if value is None:
             floats = {id(x): self._operand(link, index, held[index]) for index, x in enumerate(link.variables)}
             with torch.no_grad():

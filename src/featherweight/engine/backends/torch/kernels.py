@@ -44,16 +44,17 @@ class Kernel:
         self._sums = torch.from_numpy(rounded.integers.sum(-1, dtype=np.int64).ravel()) * self._scale
         self._zeros = torch.zeros(self.outputs, dtype=torch.long)
         self._packed: torch.Tensor | None = None
+        # Each weight then gets a zero for its partner.
+        self._doubles = saturates() and _has_large_pairs(rounded)
 
     @classmethod
     def of(cls, rounded: Rounded, window: Window | None) -> Kernel | None:
-        """None where no kernel would give the right answer."""
-        if not torch.backends.mkldnn.enabled or not is_available():
+        """None where there is no kernel for them."""
+        if not rounded.layer.scheme.fits_integer_kernels or not torch.backends.mkldnn.enabled or not is_available():
             return None
         if window not in rounded.cache:
-            is_right = rounded.layer.scheme.fits_integer_kernels and not (saturates() and _has_large_pairs(rounded))
             with torch.inference_mode(False):
-                rounded.cache[window] = cls(rounded, window) if is_right else None
+                rounded.cache[window] = cls(rounded, window)
         return rounded.cache[window]
 
     def __call__(
@@ -75,6 +76,8 @@ class Kernel:
             bias = torch.zeros_like(scale).add_(bias)
         grid = (output.scale, output.zero_point, None) if output else (1.0, 0, torch.float32)
         ending: tuple[Any, ...] = *grid, "relu" if relu else "none", [], ""
+        if self._doubles:
+            values = values.repeat_interleave(2, dim=1 if self._window else -1)
         if self._window is None:
             rows = values.reshape(-1, values.shape[-1])
             product = _ops().qlinear_pointwise(rows, step, 0, self._pack(rows), scale, self._zeros, bias, *ending)
@@ -99,10 +102,12 @@ class Kernel:
     def _pack(self, values: torch.Tensor, geometry: tuple[Any, ...] | None = None) -> torch.Tensor:
         if (rounded := self._rounded) is not None:
             matrix = torch.from_numpy(rounded.integers)
+            weights = matrix[0].contiguous() if geometry is None else rounded.layout.from_matrix(matrix)
+            if self._doubles:
+                weights = torch.stack([weights, torch.zeros_like(weights)], dim=2).flatten(1, 2)
             if geometry is None:
-                self._packed = _ops().qlinear_prepack(matrix[0].contiguous(), list(values.shape))
+                self._packed = _ops().qlinear_prepack(weights, list(values.shape))
             else:
-                weights = rounded.layout.from_matrix(matrix)
                 weights = weights.unsqueeze(2) if weights.dim() == 3 else weights
                 self._packed = _ops().qconv_prepack(weights, self._scale, 1.0, 0, *geometry, list(values.shape))
             self._rounded = None  # which holds this kernel

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import torch
@@ -120,11 +122,11 @@ class Product:
     def bias(self) -> torch.Tensor | None:
         return self.arguments.get("bias" if self.form.operands[0] == "input" else "input")
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         return Layout(self.form.order, tuple(self.weight.shape), self.arguments.get("groups", 1))
 
-    @property
+    @cached_property
     def window(self) -> Window:
         kernel = tuple(self.weight.shape[2:])
         strides, dilations = (self._per_axis(name, 1) for name in ("stride", "dilation"))
@@ -159,8 +161,7 @@ class Operation:
 
     @property
     def name(self) -> str:
-        name = getattr(self.function, "__name__", "call")
-        return name[3:-2] if name in _IN_PLACE_OPERATORS else name.strip("_")
+        return _spelling(getattr(self.function, "__name__", "call"))[0]
 
     @property
     def tensors(self) -> list[torch.Tensor]:
@@ -175,8 +176,7 @@ class Operation:
     @property
     def target(self) -> torch.Tensor | None:
         """The tensor that it overwrites, if it works in place."""
-        name = getattr(self.function, "__name__", "")
-        by_name = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+        by_name = _spelling(getattr(self.function, "__name__", "call"))[1]
         written = self.args[0] if self.args and (by_name or self.kwargs.get("inplace")) else self.kwargs.get("out")
         return written if isinstance(written, torch.Tensor) else None
 
@@ -249,23 +249,12 @@ class Operation:
         return self.args[1] if self.args[0] is variable else self.args[0]
 
 
-_IN_PLACE_OPERATORS = frozenset(
-    f"__{name}__"
-    for name in [
-        "iadd",
-        "isub",
-        "imul",
-        "idiv",
-        "itruediv",
-        "ifloordiv",
-        "imod",
-        "ipow",
-        "iand",
-        "ior",
-        "ixor",
-        "setitem",
-    ]
-)
+@cache
+def _spelling(name: str) -> tuple[str, bool]:
+    """The plain name, and whether this form of it works in place."""
+    if augmented := re.fullmatch("__i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor)__", name):
+        return augmented[1], True
+    return name.strip("_"), name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
 
 
 def _is_per_channel(constant: Any, images: torch.Tensor) -> bool:
