@@ -1,0 +1,1 @@
+"""Finds the channels that can only go together, and removes those that pruning has emptied."""

@@ -1,0 +1,61 @@
+"""The groups of channels that a pruner should treat as one, so that all it prunes can be removed."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import nn
+
+from featherweight.engine.backends.torch.calls import Call
+from featherweight.engine.backends.torch.converted import in_float
+from featherweight.engine.backends.torch.shrinking.cutting import cut
+from featherweight.engine.backends.torch.shrinking.ledger import Axis, Ledger
+from featherweight.engine.backends.torch.shrinking.tracing import quietly, trace
+from featherweight.engine.backends.torch.shrinking.verification import (
+    agree,
+    answers,
+    most_that_work,
+    probes,
+    same_course,
+)
+from featherweight.engine.core.channels import ChannelGroup, Slice
+
+
+def coupled_groups(module: nn.Module, call: Call) -> list[ChannelGroup]:
+    """In the order of the pass. Each was tried, by removing one of its units from a copy. One unit must always stay."""
+    with quietly():
+        module = in_float(module).eval()
+        calls = probes(module, call)
+        ledger = trace(module, calls)
+        parameters = dict(module.named_parameters())
+        found = [
+            (units[0], _group(ledger, [axis for axis, _ in place if axis[0] in parameters], units))
+            for place, units in ledger.families.items()
+            if len(units) > 1 and any(ledger.roles[axis] == "writes" and axis[0] in parameters for axis, _ in place)
+        ]
+        for _, group in found:
+            for part in group.slices:
+                weights = parameters[part.parameter]
+                weights.index_fill_(part.axis, torch.from_numpy(part.indices[0]).to(weights.device), 0)
+        expected = answers(module, calls)
+
+        def works(tried: list[tuple[int, ChannelGroup]]) -> bool:
+            small = cut(module, ledger, np.array([unit for unit, _ in tried]))
+            try:
+                return agree(expected, answers(small, calls)) and same_course(ledger, trace(small, calls))
+            except Exception:  # a size that is written into forward
+                return False
+
+        return [group for _, group in most_that_work(found, works)]
+
+
+def _group(ledger: Ledger, axes: list[Axis], units: np.ndarray) -> ChannelGroup:
+    rank = np.full(len(ledger.unit_of), -1)
+    rank[units] = np.arange(len(units))
+    slices = []
+    for axis in axes:
+        ranks = rank[ledger.unit_of[ledger.axes[axis]]]
+        positions = np.argsort(ranks, kind="stable")[(ranks < 0).sum() :]
+        slices.append(Slice(*axis, positions.reshape(len(units), -1), ledger.roles[axis]))
+    are_heads = any(ledger.among(ids, units).any() for ids in ledger.heads)
+    return ChannelGroup("heads" if are_heads else "channels", len(units), tuple(slices))
