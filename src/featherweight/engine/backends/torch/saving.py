@@ -23,6 +23,7 @@ from featherweight.engine.backends.torch.converted import (
     require_float,
     take_integers,
 )
+from featherweight.engine.backends.torch.shrinking import resizing
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import atomic_path
 from featherweight.engine.core.roles import Artifact
@@ -30,6 +31,9 @@ from featherweight.engine.core.roles import Artifact
 TENSORS = "best_model.safetensors"
 # In the tensors' metadata: the hash of the plan that was written with them.
 _PLAN_HASH = "featherweight_plan_sha256"
+# In the plan, and in the state that is read with it: how a shrunk module differs from a new one of its class.
+_SHRUNK = "featherweight_shrunk"
+_ADVICE = "Pass a float model of the class and size that was saved."
 
 
 def save_module(module: nn.Module, path: Path) -> Artifact:
@@ -40,6 +44,8 @@ def save_module(module: nn.Module, path: Path) -> Artifact:
     tensors: dict[str, torch.Tensor] = {}
     first_names: dict[Any, str] = {}
     plan |= {"tied": {}, "other_state": {}}
+    if changes := resizing.changes(module):
+        plan[_SHRUNK] = changes
     for name, value in state.items():
         if not isinstance(value, torch.Tensor):
             plan["other_state"][name] = value
@@ -87,13 +93,15 @@ def read_state(path: Path) -> dict[str, Any]:
     if _hash(plan) != expected:
         raise InputError(f"{plan_file} was edited, or saved with other weights than {tensors.name}. Copy both again.")
     state |= {name: state[first] for name, first in plan["tied"].items()} | plan["other_state"]
+    state |= {_SHRUNK: plan[_SHRUNK]} if _SHRUNK in plan else {}
     return state | ({PLAN_KEY: encode_plan(plan)} if "weights" in plan else {})
 
 
 def restored(module: nn.Module, saved: Mapping[str, Any]) -> nn.Module:
-    """A copy of the float module that has the saved state, and is converted if that was."""
+    """A copy of the float module that has the saved state, and is shrunk and converted if that was."""
     require_float(module)
     module, state = in_float(module), dict(saved)
+    resizing.repeat(module, state.pop(_SHRUNK, {}), _ADVICE)
     program = take_integers(module, state) if PLAN_KEY in state else None
     _check_fit(module.state_dict(), state)
     module.load_state_dict(state)
@@ -103,15 +111,14 @@ def restored(module: nn.Module, saved: Mapping[str, Any]) -> nn.Module:
 
 
 def _check_fit(own: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
-    advice = "Pass a float model of the class and size that was saved."
     for names, where in ((saved.keys() - own, "the saved model"), (own.keys() - saved, "this model")):
         if names:
             listed = ", ".join(sorted(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-            raise InputError(f"Only {where} has {listed}. {advice}")
+            raise InputError(f"Only {where} has {listed}. {_ADVICE}")
     for name, value in own.items():
         if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value) and value.shape != saved[name].shape:
             shapes = f"{tuple(saved[name].shape)}, and this model's {tuple(value.shape)}"
-            raise InputError(f"The saved {name} has the shape {shapes}. {advice}")
+            raise InputError(f"The saved {name} has the shape {shapes}. {_ADVICE}")
 
 
 def _check_ours(path: Path) -> None:

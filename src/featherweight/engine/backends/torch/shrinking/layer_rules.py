@@ -23,6 +23,8 @@ def layer(labels: Labels, product: Product) -> Label:
     if groups > 1 and len(ids) == groups:  # depthwise: each kernel goes with its channel
         outputs = np.repeat(ids, len(steady) // groups)
         labels.follow(weight, 0, ids if is_transposed else outputs)
+        if product.bias is not None:
+            labels.follow(product.bias, 0, outputs)
         passes = constants == 0 if _border(labels, product) else ~np.isnan(constants)
         steady |= np.repeat(passes, len(steady) // groups)
     else:
