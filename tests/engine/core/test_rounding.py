@@ -68,3 +68,11 @@ def test_only_channels_whose_bias_overflows_are_coarsened():
     assert new_scale[0, 0] == scale[0, 0]
     assert new_integers[0, 0].tolist() == [100] * 3
     assert 4 / (0.01 * new_scale[0, 1, 0]) < 2**31
+
+
+def test_feedback_leaves_pruned_weights_at_zero():
+    rng = np.random.default_rng(0)
+    weights = (rng.normal(size=(1, 8, 40)) * (rng.random((1, 8, 40)) < 0.5)).astype(np.float32)
+    inputs = (rng.normal(size=(200, 4)) @ rng.normal(size=(4, 40))).astype(np.float32)
+    integers = round_with_feedback(weights, weight_grid(weights, WEIGHTS, True), (inputs.T @ inputs)[None], True)
+    assert not integers[weights == 0].any()

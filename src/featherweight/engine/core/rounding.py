@@ -50,6 +50,7 @@ def round_with_feedback(weights: np.ndarray, grid: Grid, gram: np.ndarray, limit
         for i in range(start, stop):
             wanted = block[:, i - start] + (feedback[:, i : i + 1, start:i] @ errors[:, start:i])[:, 0]
             rounded = np.minimum(np.maximum(np.rint(wanted / scale[:, i]) + zero_point[:, i], lowest), highest)
+            rounded = np.where(exact[:, i] == 0, zero_point[:, i], rounded)  # what was pruned stays so
             if limit_pairs and i % 2:
                 rounded = _beside(integers[:, i - 1].astype(np.float32), rounded)
             integers[:, i] = rounded

@@ -47,7 +47,7 @@ def quantize_model(model: ir.Model, placement: Placement, plan: Plan, store: Ten
             (writer.embedding if op(node) == "Gather" else writer.weight_only)(node, arrays)
     _quantize_activations(writer.editor, placement, plan.activations)
     for product in static_products:
-        _keep_apart_from_clamp(writer.editor, product)
+        _keep_apart_from_reader(writer.editor, product)
     remove_dead_code(model)
 
 
@@ -197,13 +197,15 @@ def _quantize_activations(editor: Editor, placement: Placement, quantizers: dict
             quantize.replace_input_with(0, value)
 
 
-def _keep_apart_from_clamp(editor: Editor, product: ir.Value) -> None:
-    """The runtime runs a product in float if a ReLU follows it and no quantizer follows that."""
-    clamp = only_reader(product)
-    if clamp is not None and op(clamp) in ("Relu", "Clip"):
-        after = only_reader(clamp.outputs[0])
-        if op(after) != "QuantizeLinear" or op(clamp) == "Clip":
-            clamp.replace_input_with(0, _barrier(editor.before(clamp), product))
+def _keep_apart_from_reader(editor: Editor, product: ir.Value) -> None:
+    """The runtime runs a product in float if it can join it to a ReLU that no quantizer follows, or to a sum."""
+    if (reader := only_reader(product)) is None:
+        return
+    is_matrix = product.shape is None or product.shape.rank() == 2
+    joins_sum = op(reader) == "Add" and op(product.producer()) == "MatMul" and is_matrix
+    joins_relu = op(reader) == "Relu" and op(only_reader(reader.outputs[0])) != "QuantizeLinear"
+    if joins_sum or joins_relu or op(reader) == "Clip":
+        reader.replace_input_with(reader.inputs.index(product), _barrier(editor.before(reader), product))
 
 
 def _barrier(editor: Editor, value: ir.Value) -> ir.Value:

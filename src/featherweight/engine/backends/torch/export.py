@@ -23,6 +23,7 @@ from featherweight.engine.backends.torch.float_export import evaluating, export_
 from featherweight.engine.backends.torch.integer_walk import Decision, IntegerWalk
 from featherweight.engine.backends.torch.layout import Layout
 from featherweight.engine.backends.torch.marking_walk import MarkingWalk, Script
+from featherweight.engine.backends.torch.walk import Link
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.target import resolve_target
@@ -67,6 +68,16 @@ def _quantized(
     script = Script(converted.program)
     converted.make_walk = partial(_Scribe, script)
     expected = _outputs(module, call)
+    if strays := [
+        name
+        for name in script.decisions
+        if converted.program.input_quantizer(name) and script.decisions[name][0] != "static"
+    ]:
+        _logger.warning(
+            "example_inputs take a branch that was never trained or calibrated, so %s and what follows have no "
+            "ranges, and convolutions among them run in float.",
+            strays[0],
+        )
     twin = in_float(module)
     watcher = Watcher(twin)
     watcher.make_walk = partial(MarkingWalk, watcher, script)
@@ -86,6 +97,10 @@ class _Scribe(IntegerWalk):
         if decision := super().decide(name, weight, layout):
             self._script.add(name, decision.mode, decision.rounded)
         return decision
+
+    def link(self, link: Link) -> torch.Tensor:
+        self._script.links.add(link.name)
+        return super().link(link)
 
 
 def _outputs(module: torch.nn.Module, call: Call) -> list[np.ndarray]:

@@ -28,6 +28,11 @@ class Wiring:
     def input_quantizer(self, node: str, index: int = 0) -> str | None:
         return self.placement.quantizer[self.inputs[node][index]] if node in self.placement.integer_nodes else None
 
+    def float_inputs(self, link: str) -> list[tuple[int, str]]:
+        """The index and the quantizer of each input that a link must round itself."""
+        placement, inputs = self.placement, self.inputs[link] if link in self.placement.integer_nodes else ()
+        return [(index, placement.quantizer[x]) for index, x in enumerate(inputs) if x not in placement.integer_outputs]
+
     def output_quantizer(self, tensor: str) -> str | None:
         return self.placement.quantizer[tensor] if tensor in self.placement.integer_outputs else None
 

@@ -18,6 +18,7 @@ from featherweight.engine.backends.torch.integer_weight import IntegerWeight
 from featherweight.engine.backends.torch.kernels import Integers, Kernel
 from featherweight.engine.backends.torch.layout import Layout
 from featherweight.engine.backends.torch.operators import Operation, Product
+from featherweight.engine.backends.torch.program import Program
 from featherweight.engine.backends.torch.rounded import Rounded
 from featherweight.engine.backends.torch.walk import Link, Visit, Walk
 from featherweight.engine.core.graph import INTEGER_MODES, Mode
@@ -67,6 +68,11 @@ class IntegerWalk(Walk):
     def decide(self, name: str, weight: torch.Tensor, layout: Layout) -> Decision | None:
         """None for a layer that stays in float."""
         layer, is_integer = self._program.layers.get(name), isinstance(weight, IntegerWeight)
+        # After a branch that never trained anything may come, so the rest of the pass finds its own ranges. So it
+        # does if a child is called from outside, when nothing says which of its several calls this one is like.
+        is_known = layer is not None and (self._whole_model or f"{name}#2" not in self._program.layers)
+        if not is_known and self._program.quantizers:
+            self._program = Program(self._program.layers)
         if layer is None and is_integer:
             layer = weight.rounded.layer
         if layer is None or layer.mode == "float":
@@ -74,9 +80,7 @@ class IntegerWalk(Walk):
         if not is_integer or (rounded := weight.rounded_for(layout)) is None:
             weight = self._converted.round_computed(name, weight, layout, layer)
             rounded = weight.rounded
-        # From outside, nothing says which of a layer's several calls this one is like.
-        is_known = self._whole_model or f"{name}#2" not in self._program.layers
-        quantizer = self._program.input_quantizer(name) if layer.mode == "static" and is_known else None
+        quantizer = self._program.input_quantizer(name) if layer.mode == "static" else None
         if layer.mode not in INTEGER_MODES or not rounded.layer.scheme.fits_integer_kernels:
             return Decision("weight_only", weight, rounded, None)
         return Decision("static" if quantizer else "dynamic", weight, rounded, quantizer)
@@ -159,7 +163,7 @@ class IntegerWalk(Walk):
         if value is None:
             floats = {id(x): self._operand(link, index, held[index]) for index, x in enumerate(link.variables)}
             with torch.no_grad():
-                value = Floats(operation.out_of_place().with_tensors(lambda x: floats.get(id(x), x))())
+                value = Floats(operation.apart(floats))
         if target is not None and self._holder.get(target) is None:  # it may have views, which must see the change
             return self._deliver(link.name, value, target, at_once=True)
         shape = value.values.shape if isinstance(value, Floats) else first.shape
@@ -175,7 +179,7 @@ class IntegerWalk(Walk):
         ):
             return operation()
         floats = {id(values): self._operand(link, index, None) for index, values in enumerate(link.variables)}
-        result = self._rounded(operation.out_of_place().with_tensors(lambda x: floats.get(id(x), x))(), quantizer)
+        result = self._rounded(operation.apart(floats), quantizer)
         return result if target is None else target.copy_(result)
 
     def _operand(self, link: Link, index: int, held: Held | None) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ class IntegerWeight(torch.Tensor):
         if (channel_step, weight_step, width) != (*steps, stored.matrix_shape[2]):
             return None
         first = self.storage_offset() // channel_step
-        return self.rounded.channels(slice(first, first + count))
+        return replace(self.rounded.channels(slice(first, first + count)), layout=layout)
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -27,6 +27,7 @@ class Script:
 
     program: Program
     decisions: dict[str, tuple[Mode, Rounded]] = field(default_factory=dict)
+    links: set[str] = field(default_factory=set)
     constants: dict[tuple[Rounded, str], torch.Tensor] = field(default_factory=dict)
     marked: dict[str, list[MarkedLayer | None]] = field(default_factory=dict)
 
@@ -47,7 +48,7 @@ class MarkingWalk(Walk):
         self._script, self._wiring = script, script.program.wiring
 
     def follows(self, name: str, inputs: tuple[str, ...]) -> bool:
-        return self._wiring.inputs.get(name) == inputs
+        return name in self._script.links and self._wiring.inputs.get(name) == inputs
 
     def layer(self, visit: Visit, product: Product) -> torch.Tensor:
         script, values = self._script, product.input
@@ -62,7 +63,7 @@ class MarkingWalk(Walk):
         result = product(_marker(LAYER, values, visit.name), script.constants[rounded, "weights"])
         if rounded.shift is not None:
             result = result + script.constants[rounded, "shift"]
-        return self._quantized(result, self._wiring.output_quantizer(visit.name))
+        return self._quantized(result, self._wiring.output_quantizer(visit.name)) if mode == "static" else result
 
     def recurrent(self, visits: dict[int, Visit], operation: Operation) -> Any:
         script, names = self._script, [visit.name for visit in visits.values()]
@@ -88,12 +89,10 @@ class MarkingWalk(Walk):
         if link.name not in self._wiring.placement.integer_nodes and not self._wiring.output_quantizer(link.name):
             return link.operation()
         inputs = {
-            id(values): self._quantized(values, self._wiring.input_quantizer(link.name, index))
-            for index, values in enumerate(link.variables)
-            if link.inputs[index] not in self._wiring.placement.integer_outputs
+            id(link.variables[index]): self._quantized(link.variables[index], quantizer)
+            for index, quantizer in self._wiring.float_inputs(link.name)
         }
-        result = link.operation.out_of_place().with_tensors(lambda tensor: inputs.get(id(tensor), tensor))()
-        result = self._quantized(result, self._wiring.output_quantizer(link.name))
+        result = self._quantized(link.operation.apart(inputs), self._wiring.output_quantizer(link.name))
         return result if link.operation.target is None else link.operation.target.copy_(result)
 
     def _quantized(self, values: torch.Tensor, name: str | None) -> torch.Tensor:

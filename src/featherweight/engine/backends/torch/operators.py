@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Literal
@@ -191,12 +191,17 @@ class Operation:
 
         return Operation(self.function, [*map(changed, self.args)], {k: changed(x) for k, x in self.kwargs.items()})
 
-    def out_of_place(self) -> Operation:
-        if self.target is None:
-            return self
-        if self.kwargs.get("inplace"):
-            return Operation(self.function, self.args, self.kwargs | {"inplace": False})
-        return Operation(getattr(torch, self.name, None) or getattr(F, self.name), self.args, self.kwargs)
+    def apart(self, replaced: Mapping[int, torch.Tensor]) -> torch.Tensor:
+        """Its result on some other tensors, given by the `id` of those that they replace. It overwrites none."""
+        call = self.with_tensors(lambda tensor: replaced.get(id(tensor), tensor)) if replaced else self
+        if (target := call.target) is None:
+            return call()
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.tensors):
+            # Out of place, the gradient would need a tensor that the caller is about to overwrite.
+            return call.with_tensors(lambda tensor: tensor.clone() if tensor is target else tensor)()
+        if call.kwargs.get("inplace"):
+            return call.function(*call.args, **call.kwargs | {"inplace": False})
+        return (getattr(torch, self.name, None) or getattr(F, self.name))(*call.args, **call.kwargs)
 
     def link_kind(self, variables: Sequence[torch.Tensor]) -> LinkKind | None:
         """`variables` are those of its tensors that depend on the model's inputs."""

@@ -74,12 +74,17 @@ class SimulatedWalk(RecordingWalk):
 
     def run_layer(self, site: Site, source: Variable, product: Product) -> torch.Tensor:
         layer, values = self._simulation.layer_program(site), product.input
+        if site.name not in self._wiring.inputs and not self._trains and self._whole_model:
+            self._quantizers = {}  # as in a converted module, no range holds after a branch that never trained
         if site.kind == "embedding" and layer.scheme.granularity != "tensor":
             return self._rows(site, layer, product(values, product.weight))
         if layer.mode == "static":
             values = self._input(site.name, source, values)
         result = product(values, self.run_weight(site, product.weight))
-        return self._output(site.name, result, 1.0) if site.kind == "conv" else result
+        if site.kind != "conv":
+            return result
+        self._watch(site.name, result, 1.0)
+        return self._rounded(self._wiring.output_quantizer(site.name), result, 1.0, shared=True)
 
     def run_weight(self, site: Site, weight: torch.Tensor) -> torch.Tensor:
         layer = self._simulation.layer_program(site)
@@ -98,33 +103,22 @@ class SimulatedWalk(RecordingWalk):
         return self._weights[key].attach(weight, self._learner(gain_key))
 
     def run_link(self, link: Link) -> torch.Tensor:
-        operation, target = link.operation, link.operation.target
-        if self._wiring.inputs.get(link.name) != link.inputs:
-            result = operation()
-            self._watch(link.name, result, link.gain)
-            return result
-        if link.name in self._wiring.placement.integer_nodes:
-            rounded = {
-                id(values): self._rounded(
-                    self._wiring.input_quantizer(link.name, index), values, link.gain, shared=False
-                )
-                for index, values in enumerate(link.variables)
-                if link.inputs[index] not in self._wiring.placement.integer_outputs
-            }
-            if rounded:
-                operation = operation.out_of_place().with_tensors(lambda tensor: rounded.get(id(tensor), tensor))
-        quantizer = self._quantizers.get(link.name) if self._quantizes else None
-        if self._wiring.output_quantizer(link.name) == link.name:
-            if operation.name == "relu" and quantizer and not quantizer.zero_point:
-                values, scale = link.variables[0], quantizer.scale * link.gain
-                self._watch(link.name, values, link.gain, from_zero=True)
-                return fake_relu(values, scale, in_place=target is not None, learner=self._learner(link.name))
-            # In place, it would overwrite what its own gradient needs.
-            result = self._output(link.name, operation.out_of_place()(), link.gain)
-        else:
-            result = operation()
-            self._watch(link.name, result, link.gain)
-        return result if target is None or result is target else target.copy_(result)
+        operation, wiring, name = link.operation, self._wiring, link.name
+        is_known = wiring.inputs.get(name) == link.inputs
+        inputs = {
+            id(link.variables[index]): self._rounded(quantizer, link.variables[index], link.gain, shared=False)
+            for index, quantizer in (wiring.float_inputs(name) if is_known else ())
+        }
+        has_own_range = is_known and wiring.output_quantizer(name) == name
+        quantizer = self._quantizers.get(name) if has_own_range and self._quantizes else None
+        if quantizer and not quantizer.zero_point and operation.name == "relu":
+            values, scale = link.variables[0], quantizer.scale * link.gain
+            self._watch(name, values, link.gain, from_zero=True)
+            return fake_relu(values, scale, in_place=operation.target is not None, learner=self._learner(name))
+        result = operation.apart(inputs) if quantizer or inputs else operation()
+        self._watch(name, result, link.gain)
+        result = self._rounded(name, result, link.gain, shared=True) if quantizer else result
+        return result if operation.target is None or result is operation.target else operation.target.copy_(result)
 
     def _input(self, layer: str, source: Variable, values: torch.Tensor) -> torch.Tensor:
         expected = self._wiring.inputs.get(layer, (source.name,))[0]
@@ -138,10 +132,6 @@ class SimulatedWalk(RecordingWalk):
         # In training, a tensor from a new branch gets its own range before it is clipped to any.
         is_new = self._trains and expected not in (source.name, f"{layer}:own")
         return values if is_new else self._rounded(owner, values, source.gain, shared=False)
-
-    def _output(self, name: str, values: torch.Tensor, gain: float) -> torch.Tensor:
-        self._watch(name, values, gain)
-        return self._rounded(self._wiring.output_quantizer(name), values, gain, shared=True)
 
     def _rounded(self, name: str | None, values: torch.Tensor, gain: float, *, shared: bool) -> torch.Tensor:
         if name is None or not self._quantizes or (quantizer := self._quantizers.get(name)) is None:
