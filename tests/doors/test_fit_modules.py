@@ -119,3 +119,12 @@ def test_the_first_pass_ends_the_search_and_no_pass_gives_none():
 def test_bad_input_is_named(model, arguments, message):
     with pytest.raises(InputError, match=message):
         fitted(model, *arguments)
+
+
+def test_a_function_is_sampled_to_its_last_call():
+    def calibrate(model):
+        for seed in range(12):
+            model(batch(Mlp, seed) * (1 if seed > 7 else 0.01))
+
+    result, inputs = fitted(build(Mlp), None, calibrate, evaluator={"eval_func": lambda model: 1}), batch(Mlp, 99)
+    assert sqnr(answers(build(Mlp), inputs), answers(result, inputs)) > 25

@@ -15,7 +15,7 @@ from featherweight.engine.core.errors import OrderError
 from featherweight.training import CallBacks, CompressionManager, prepare_compression
 from featherweight.utils.constant import FP32
 from featherweight.utils.pytorch import load
-from tests.modules import Mlp, Residual, answers, batch, build, finished, prepared, train
+from tests.modules import Branching, Mlp, Residual, answers, batch, build, finished, prepared, train
 
 LOADER = [(rows := batch(Mlp, seed, 32), rows[:, :8].argmax(1)) for seed in range(8)]
 
@@ -159,3 +159,25 @@ def test_the_default_folder_is_the_workspace(tmp_path, monkeypatch):
 def test_importing_the_doors_loads_no_torch():
     code = "import sys, featherweight.training, featherweight.quantization; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_head_that_is_replaced_before_training_is_quantized():
+    manager = prepare_compression(model := Mlp(), QuantizationAwareTrainingConfig())
+    model[4] = nn.Linear(64, 3)
+    train(model, manager.callbacks, [batch(Mlp)])
+    manager.callbacks.on_train_end()
+    assert list(manager.model.q_config["layers"]) == ["0", "2", "4"]
+
+
+def test_a_parallel_wrapper_is_left_out_of_what_is_saved(tmp_path):
+    manager = prepare_compression(nn.DataParallel(Mlp(), device_ids=[]), QuantizationAwareTrainingConfig())
+    train(manager.model, manager.callbacks, [batch(Mlp)])
+    manager.callbacks.on_train_end()
+    manager.save(tmp_path)
+    assert torch.equal(load(tmp_path, Mlp())(batch(Mlp)), manager.model(batch(Mlp)))
+
+
+def test_layers_that_never_ran_are_reported(caplog):
+    with caplog.at_level(logging.WARNING, "featherweight"):
+        finished(Branching)
+    assert "No call of the model reached rare, so" in caplog.text

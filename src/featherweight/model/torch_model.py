@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from featherweight.config import Torch2ONNXConfig, checks, options
-from featherweight.engine.backends.torch.attachment import check_module, controller_of
+from featherweight.engine.backends.torch.attachment import check_module, controller_of, unwrapped
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.converted import converted_of
 from featherweight.engine.backends.torch.export import export_onnx
@@ -42,6 +42,11 @@ class PyTorchModel(nn.Module, BaseModel):
         self.__dict__.update({name: vars(module)[name] for name in shared}, _native=module, report=None)
 
     @property
+    def unwrapped(self) -> Any:
+        """The module without any DistributedDataParallel or `torch.compile` around it."""
+        return unwrapped(self.model)
+
+    @property
     def training(self) -> bool:
         return self.model.training
 
@@ -52,7 +57,7 @@ class PyTorchModel(nn.Module, BaseModel):
 
     @property
     def q_config(self) -> dict[str, Any] | None:  # type: ignore[override]
-        if (converted := converted_of(self.model)) is None:
+        if (converted := converted_of(self.unwrapped)) is None:
             return None
         return {"layers": {name: layer.mode for name, layer in converted.program.layers.items()}}
 
@@ -107,14 +112,14 @@ class PyTorchModel(nn.Module, BaseModel):
         folder = Path(options.workspace if root is None else root).expanduser()
         if folder.exists() and not folder.is_dir():
             raise checks.ArgumentError(f"Expected a folder to save into, found the file {folder}.")
-        save_module(self.model, folder / TENSORS)
+        save_module(self.unwrapped, folder / TENSORS)
 
     def export(self, save_path: str | os.PathLike[str], conf: Torch2ONNXConfig) -> None:
         """Writes an ONNX file, atomically, after running it on `conf.example_inputs`."""
         checks.instance_of(Torch2ONNXConfig)("conf", conf).recheck()
         if conf.dtype == "int8":
             self._require_finished("exported as int8", "For the float model, pass dtype='fp32'.")
-            if not converted_of(self.model):
+            if not converted_of(self.unwrapped):
                 raise OrderError(
                     "The model is in float, so it cannot be exported as int8. Call quantization.fit or "
                     "prepare_compression first, or pass dtype='fp32'."
@@ -126,7 +131,7 @@ class PyTorchModel(nn.Module, BaseModel):
         if conf.quant_format != "QDQ" and conf.dtype == "int8":
             _logger.warning("quant_format has no effect: Q/DQ pairs are written, which load as the same kernels.")
         export_onnx(
-            self.model,
+            self.unwrapped,
             Call.of(conf.example_inputs),
             Path(save_path).expanduser(),
             integers=conf.dtype == "int8",
@@ -137,7 +142,7 @@ class PyTorchModel(nn.Module, BaseModel):
         )
 
     def _require_finished(self, action: str, alternative: str) -> None:
-        if isinstance(controller_of(self.model), Simulation):
+        if isinstance(controller_of(self.unwrapped), Simulation):
             raise OrderError(
                 f"The model has no integer weights yet, so it cannot be {action}. "
                 f"Call compression_manager.callbacks.on_train_end() first. {alternative}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 
 from featherweight.engine.core.progress import Progress
 
@@ -20,6 +21,11 @@ class Log(Progress):
         if message not in self._warned:
             self._warned.add(message)
             _logger.warning(message)
+
+    def left_idle(self, layers: Sequence[str]) -> None:
+        if layers:
+            more = f" and {len(layers) - 4} more" * (len(layers) > 4)
+            self.warn(f"No call of the model reached {', '.join(layers[:4])}{more}, so they stay in float.")
 
     def no_effect(self, setting: str, reason: str) -> None:
         self.warn(f"{setting} has no effect: {reason}.")

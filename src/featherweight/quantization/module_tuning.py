@@ -14,7 +14,7 @@ import torch
 
 from featherweight.config.quantizing import QuantConfig
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.converted import in_float
+from featherweight.engine.backends.torch.converted import idle_layers, in_float
 from featherweight.engine.backends.torch.model import TorchModel
 from featherweight.engine.backends.torch.runtime import TorchRuntime
 from featherweight.engine.backends.torch.samples import SIGNATURE, Calls, recording, single_rows
@@ -88,12 +88,14 @@ class ModuleTuning:
         name, runtime, rows = type(self._module).__name__, TorchRuntime(self.on_cpu, samples), Dataset(samples)
         source = Source(name, SIGNATURE, None, lambda: self.original, runtime, native)
         request = Job(source, rows, self.evaluate or rows, self.budget, self._scratch, goal, space, self.target)
-        threads = torch.get_num_threads()
-        result = run_job(replace(request, calibration_rows=len(rows), threads=threads, progress=self._log, **job))
+        fields = {"calibration_rows": len(rows), "threads": torch.get_num_threads(), "progress": self._log} | job
+        result = run_job(replace(request, **fields))
         if not is_result(result.report, self._log):
             return None
         wrapper = PyTorchModel(self._load(result.artifact.path) if result.report.compressed else self._module.eval())
         wrapper.report = result.report
+        if result.report.compressed:
+            self._log.left_idle(idle_layers(wrapper.model))
         return wrapper
 
     def give_up(self) -> None:

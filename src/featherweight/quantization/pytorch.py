@@ -15,7 +15,7 @@ from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.converted import convert, in_float, require_weights
 from featherweight.engine.backends.torch.program import LayerProgram, Program
 from featherweight.engine.backends.torch.rounded import Rounded
-from featherweight.engine.backends.torch.samples import kept, recording
+from featherweight.engine.backends.torch.samples import kept, sampling
 from featherweight.engine.backends.torch.sites import Site, standard_sites
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
@@ -32,6 +32,7 @@ from featherweight.quantization.settings import goal_for, space_for
 
 # Fewer bits are asked for at a known cost, which the default floor on SQNR would only undo.
 _FEWEST_CHECKED_BITS = 7
+_ROWS_OF_A_FUNCTION = 512
 
 
 def fit_module(
@@ -42,7 +43,7 @@ def fit_module(
     evaluator: tuple[Callable[[Any], Any] | None, Iterable[Any] | None, object],
     log: Log,
 ) -> PyTorchModel | None:
-    started, module, rows = time.monotonic(), PyTorchModel(model).model, sampling_size(conf, log)
+    started, module, rows = time.monotonic(), PyTorchModel(model).unwrapped, sampling_size(conf, log)
     require_weights(module)
     rules = Rules(conf, log, for_modules=True)
     space = space_for(conf, rules, log, calibrated=calib_dataloader is not None or calib_func is not None)
@@ -51,7 +52,7 @@ def fit_module(
         if not tuning.evaluate and rules.fewest_bits < _FEWEST_CHECKED_BITS:
             tuning.budget = replace(tuning.budget, min_score=-MAX_DB)
         if calib_func is not None:
-            calls = _calls_made(calib_func, module, rows)
+            calls, rows = _calls_made(calib_func, module), max(rows, _ROWS_OF_A_FUNCTION)
         elif calib_dataloader is not None:
             calls = first_calls(check_loader(calib_dataloader, "calib_dataloader"), module, "calib_dataloader", rows)
         elif conf.example_inputs is not None:
@@ -59,21 +60,25 @@ def fit_module(
         else:
             calls = tuning.score_original(rows)
         if calls:
-            result = tuning.search(calls, goal_for(conf.tuning_criterion, log), space, started=started)
+            result = tuning.search(
+                calls, goal_for(conf.tuning_criterion, log), space, started=started, calibration_rows=rows
+            )
         elif (result := tuning.accept(_without_data(tuning, module, space, log))) is None:
             tuning.give_up()
         rules.log_unmatched()
         return result
 
 
-def _calls_made(function: Callable[[Any], object], module: torch.nn.Module, rows: int) -> list[Call]:
+def _calls_made(function: Callable[[Any], object], module: torch.nn.Module) -> list[Call]:
     if not callable(function):
         raise checks.expected("calib_func", "a function of the model", function)
     module = in_float(module).eval()
-    with recording(module, rows) as calls, torch.no_grad():
+    with sampling(module) as calls, torch.no_grad():
         function(module)
     if not calls:
-        raise InputError("calib_func never called the model that it was given. It must run model(inputs) on some data.")
+        raise InputError(
+            "calib_func never called the model that it was given. It must run model(inputs), not only its parts."
+        )
     return calls
 
 

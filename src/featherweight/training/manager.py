@@ -38,7 +38,7 @@ class CompressionManager:
 
         assert self.conf.quantization
         self.model: Any = Model(model)
-        self.quantizing = AwareTraining(self.model.model, self.conf.quantization)
+        self.quantizing = AwareTraining(self.model.unwrapped, self.conf.quantization)
         self.callbacks = CallBacks([self.quantizing])
 
     def save(self, root: str | os.PathLike[str] | None = None) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from featherweight.config import QuantizationAwareTrainingConfig
 from featherweight.engine.backends.torch.attachment import clone, controller_of
-from featherweight.engine.backends.torch.converted import require_weights
+from featherweight.engine.backends.torch.converted import idle_layers, require_weights
 from featherweight.engine.backends.torch.simulation import Simulation
 from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.ranges import Schedule
@@ -48,6 +48,7 @@ class AwareTraining:
         self.simulation = Simulation(module, _Chooser(self.space, choices), schedule, resolve_target(None))
 
     def on_train_begin(self) -> None:
+        self.simulation.rescan()
         self.simulation.is_on = True
         if not self.simulation.root.training:  # if it is, some layers may be in eval mode on purpose
             self.simulation.root.train()
@@ -63,6 +64,7 @@ class AwareTraining:
     def on_train_end(self) -> None:
         if self.converts:
             self.simulation.convert()
+            self.log.left_idle(idle_layers(self.simulation.root))
         self._rules.log_unmatched()
 
     def converted_copy(self, trained: object) -> torch.nn.Module:

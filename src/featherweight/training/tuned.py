@@ -47,7 +47,7 @@ def fit(
     from featherweight.engine.backends.torch.samples import recording
     from featherweight.quantization.module_tuning import ModuleTuning
 
-    module, technique = manager.model.model, manager.quantizing
+    module, technique = manager.model.unwrapped, manager.quantizing
     log, limits = technique.log, technique.conf.tuning_criterion
     for name in kwargs:
         log.no_effect(name, "fit has no such option")
@@ -82,7 +82,7 @@ def fit(
 
 class _Trials:
     def __init__(self, manager: CompressionManager, train_func: Callable[[Any], Any]) -> None:
-        self._manager, self._train_func, self._module = manager, train_func, manager.model.model
+        self._manager, self._train_func, self._module = manager, train_func, manager.model.unwrapped
         manager.quantizing.restart(self._module, {})
         self._start, self._trained = copy.deepcopy(self._module.state_dict()), None
         self._was_training = self._module.training
@@ -93,7 +93,7 @@ class _Trials:
         self._manager.quantizing.converts = False
         callbacks.holds_end = True
         callbacks.on_train_begin()
-        self._trained = self._train_func(self._module)
+        self._trained = self._train_func(self._manager.model.model)
         callbacks.holds_end = False
         callbacks.on_train_end()
 

@@ -37,4 +37,4 @@ def load(
         checkpoint_dir = read_state(Path(checkpoint_dir).expanduser())
     elif not isinstance(checkpoint_dir, Mapping):
         raise checks.expected("checkpoint_dir", "a saved folder or a state dict", checkpoint_dir)
-    return restored(PyTorchModel(model).model, checkpoint_dir)
+    return restored(PyTorchModel(model).unwrapped, checkpoint_dir)

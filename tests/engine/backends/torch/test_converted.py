@@ -7,7 +7,7 @@ from torch import nn
 
 from featherweight.engine.backends.torch import kernels
 from featherweight.engine.backends.torch.integer_weight import IntegerWeight
-from featherweight.engine.core.errors import OrderError
+from featherweight.engine.core.errors import InputError, OrderError
 from tests.modules import (
     AWKWARD,
     Branching,
@@ -149,3 +149,23 @@ def test_odd_inputs_get_torchs_own_answers():
     assert model.expand(batch(Mobile)[0]).shape == (24, 8, 8)
     with pytest.raises(RuntimeError, match="to have 6 channels"):
         model(torch.zeros(1, 5, 8, 8))
+
+
+def test_volumes_run_on_integer_kernels():
+    class Volume(nn.Sequential):
+        shape = (2, 4, 5, 5)
+
+        def __init__(self):
+            super().__init__(nn.Conv3d(2, 8, 3, padding=1), nn.ReLU(), nn.Conv3d(8, 4, 3))
+
+    model, inputs = finished(Volume).model, batch(Volume)
+    assert sqnr(answers(build(Volume), inputs), answers(model, inputs)) > 25
+    assert kernel_calls(model, inputs) == 2 * kernels.is_available()
+
+
+def test_what_would_drop_the_quantization_is_refused():
+    model = finished(Mlp).model.model
+    with pytest.raises(InputError, match="export"):
+        torch.jit.script(model)
+    with pytest.raises(InputError, match="DistributedDataParallel"):
+        model._replicate_for_data_parallel()

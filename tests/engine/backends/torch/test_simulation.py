@@ -2,6 +2,7 @@ import copy
 import inspect
 import io
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -240,3 +241,43 @@ def test_nan_in_a_range_names_the_layer_and_spoils_nothing():
     with pytest.raises(InputError, match="input of layer 0 is NaN"):
         manager.model(inputs)
     assert manager.state_dict() == before
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("method", ["moving_average", "learned"])
+def test_a_checkpoint_around_the_whole_module_gives_the_same_gradients(reentrant, method):
+    plain, inputs = prepared(Residual, range_method=method).model.model, 3 * batch(Residual, 9).requires_grad_()
+    other = copy.deepcopy(plain)
+    other.zero_grad()
+    loss_of(checkpointing.checkpoint(other, inputs.detach().requires_grad_(), use_reentrant=reentrant)).backward()
+    torch.testing.assert_close([x.grad for x in other.parameters()], gradients(plain, inputs))
+
+
+@pytest.mark.parametrize("with_hooks", [False, True])
+def test_the_passes_of_one_step_share_a_range_that_covers_them_all(with_hooks):
+    manager, inputs = prepared(Mlp, steps=0), batch(Mlp)
+    for step in range(2):
+        if with_hooks:
+            manager.callbacks.on_step_begin(step)
+        (manager.model(inputs).sum() + manager.model(inputs / 100).sum()).backward()
+    manager.callbacks.on_train_end()
+    assert sqnr(answers(build(Mlp), inputs), answers(manager.model, inputs)) > 30
+
+
+@pytest.mark.parametrize("layer", [partial(nn.Linear, 8, 8), partial(nn.Conv1d, 8, 8, 1)])
+def test_a_shared_head_that_only_training_calls_early_is_right_in_inference(layer):
+    class Supervised(nn.Module):
+        shape = (8, 8)
+
+        def __init__(self):
+            super().__init__()
+            self.early, self.late, self.head = layer(), layer(), layer()
+            self.late.weight.data *= 50
+
+        def forward(self, x):
+            x = self.early(x)
+            return [*([self.head(x)] if self.training else []), self.head(self.late(x))]
+
+    manager, inputs = prepared(Supervised), batch(Supervised)
+    manager.callbacks.on_train_end()
+    assert sqnr(answers(build(Supervised), inputs), answers(manager.model, inputs)) > 25

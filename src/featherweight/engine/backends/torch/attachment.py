@@ -32,23 +32,36 @@ class Controller:
         if earlier := controller_of(root):
             earlier.detach()
         self.root = root
-        self.modules = {path: x for path, x in root.named_modules() if not isinstance(x, torch.jit.ScriptModule)}
-        for path, module in self.modules.items():
-            # Not a hook, which a direct call of `forward` would bypass.
-            vars(module)["forward"] = _Forward(self, path, module)
+        self.modules: dict[str, torch.nn.Module] = {}
+        self.rescan()
+        vars(root).update(_REFUSALS)
         self._hooks = [
             root._register_state_dict_hook(_Hook(self, "on_state_dict")),
             root._register_load_state_dict_pre_hook(_Hook(self, "on_load_state_dict"), with_module=True),
         ]
 
+    def rescan(self) -> None:
+        """Takes in children that were added or replaced."""
+        self._unwrap()
+        children = self.root.named_modules()
+        self.modules = {path: x for path, x in children if not isinstance(x, torch.jit.ScriptModule)}
+        for path, module in self.modules.items():
+            # Not a hook, which a direct call of `forward` would bypass.
+            vars(module)["forward"] = _Forward(self, path, module)
+
     def detach(self) -> None:
+        self._unwrap()
+        for hook in self._hooks:
+            hook.remove()
+        for name in _REFUSALS:
+            vars(self.root).pop(name, None)
+
+    def _unwrap(self) -> None:
         for module in self.modules.values():
             forward = vars(module).get("forward")
             if isinstance(forward, _Forward) and forward.controller is self:
                 del vars(module)["forward"]
                 vars(module).update({"forward": forward.own} if forward.own else {})
-        for hook in self._hooks:
-            hook.remove()
 
     def start(self, entry: torch.nn.Module) -> Walk | None:
         """The walk for a call that enters at that module. None runs it untouched."""
@@ -68,6 +81,17 @@ class Watcher(Controller):
 
     def start(self, entry: torch.nn.Module) -> Walk | None:
         return self.make_walk() if self.make_walk else None
+
+
+def _refuse_replicas() -> None:
+    raise InputError("nn.DataParallel's replicas would all run the original module. Use DistributedDataParallel.")
+
+
+def _refuse_script() -> None:
+    raise InputError("TorchScript would leave the quantization out. Call the wrapper's export, for an ONNX file.")
+
+
+_REFUSALS = {"_replicate_for_data_parallel": _refuse_replicas, "__prepare_scriptable__": _refuse_script}
 
 
 class _Hook:
@@ -139,6 +163,14 @@ def check_module(module: object) -> torch.nn.Module:
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError("The calls of a TorchScript module cannot be seen. Pass the module that it was made from.")
     return module
+
+
+def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    """The user's own module, from inside what parallel training and `torch.compile` put around it."""
+    if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
+        return unwrapped(module.module)
+    compiled = module._modules.get("_orig_mod")
+    return module if compiled is None else unwrapped(compiled)
 
 
 def clone(module: torch.nn.Module) -> torch.nn.Module:

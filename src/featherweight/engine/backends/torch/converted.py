@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import logging
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any
@@ -26,8 +26,6 @@ PLAN_VERSION = 1
 PLAN_KEY = "featherweight_plan"
 
 _SAMPLED_WEIGHTS = 8
-
-_logger = logging.getLogger("featherweight")
 
 
 class Converted(Controller):
@@ -94,10 +92,16 @@ def convert(
         # A parameter that any layer needs exact stays in float, and its other readers round it as they run.
         if all(site.storage and program.layers[site.name].mode != "float" for site in group):
             weights[source] = rounded(max(group, key=lambda site: site.reaches_kernel), parameter(root, source))
-    if idle := [site.name for site in standard_sites(root) if site.source not in readers]:
-        _logger.info("These layers never ran, and stay in float: %s.", ", ".join(idle))
     _replace_parameters(root, weights)
     attach(root, program)
+
+
+def idle_layers(module: nn.Module) -> list[str]:
+    """Torch's own layers that a converted module has in float because they never ran."""
+    converted = converted_of(module)
+    called = {re.split("[#@]", name)[0] for name in converted.program.layers} if converted else set()
+    sites = (site for site in standard_sites(module) if site.name not in called)
+    return [site.name for site in sites if not isinstance(module.get_parameter(site.source), IntegerWeight)]
 
 
 def attach(root: nn.Module, program: Program) -> None:

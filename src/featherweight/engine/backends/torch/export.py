@@ -23,7 +23,7 @@ from featherweight.engine.backends.torch.float_export import evaluating, export_
 from featherweight.engine.backends.torch.integer_walk import Decision, IntegerWalk
 from featherweight.engine.backends.torch.layout import Layout
 from featherweight.engine.backends.torch.marking_walk import MarkingWalk, Script
-from featherweight.engine.backends.torch.walk import Link
+from featherweight.engine.backends.torch.walk import Link, Visit
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.target import resolve_target
@@ -93,9 +93,9 @@ class _Scribe(IntegerWalk):
         super().__init__(converted, entry)
         self._script = script
 
-    def decide(self, name: str, weight: torch.Tensor, layout: Layout) -> Decision | None:
-        if decision := super().decide(name, weight, layout):
-            self._script.add(name, decision.mode, decision.rounded)
+    def decide(self, visit: Visit, weight: torch.Tensor, layout: Layout) -> Decision | None:
+        if decision := super().decide(visit, weight, layout):
+            self._script.add(visit.name, decision.mode, decision.rounded)
         return decision
 
     def link(self, link: Link) -> torch.Tensor:

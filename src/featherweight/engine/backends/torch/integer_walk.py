@@ -65,13 +65,12 @@ class IntegerWalk(Walk):
 
     copy = other
 
-    def decide(self, name: str, weight: torch.Tensor, layout: Layout) -> Decision | None:
+    def decide(self, visit: Visit, weight: torch.Tensor, layout: Layout) -> Decision | None:
         """None for a layer that stays in float."""
+        name = visit.name
         layer, is_integer = self._program.layers.get(name), isinstance(weight, IntegerWeight)
-        # After a branch that never trained anything may come, so the rest of the pass finds its own ranges. So it
-        # does if a child is called from outside, when nothing says which of its several calls this one is like.
-        is_known = layer is not None and (self._whole_model or f"{name}#2" not in self._program.layers)
-        if not is_known and self._program.quantizers:
+        if self._program.quantizers and not self._is_as_trained(visit):
+            # Anything may come from here on, so the rest of the pass finds its own ranges.
             self._program = Program(self._program.layers)
         if layer is None and is_integer:
             layer = weight.rounded.layer
@@ -85,18 +84,25 @@ class IntegerWalk(Walk):
             return Decision("weight_only", weight, rounded, None)
         return Decision("static" if quantizer else "dynamic", weight, rounded, quantizer)
 
+    def _is_as_trained(self, visit: Visit) -> bool:
+        """Not on a branch that never trained, nor if it is unclear which of a layer's several calls this one is."""
+        program, name = self._program, visit.name
+        if name not in program.repeated or program.layers[name].mode != "static":
+            return name in program.layers
+        return self._whole_model and program.wiring.inputs[name][0] in (visit.input.name, f"{name}:own")
+
     def recurrent(self, visits: dict[int, Visit], operation: Operation) -> Any:
         def replaced(tensor: torch.Tensor) -> torch.Tensor:
             self._holder.fill(tensor)
             visit = visits.get(id(tensor))
-            decision = visit and self.decide(visit.name, tensor, Layout("rows", tuple(tensor.shape)))
+            decision = visit and self.decide(visit, tensor, Layout("rows", tuple(tensor.shape)))
             return decision.weight.dequantize(keep=True) if decision else tensor
 
         return operation.with_tensors(replaced)()
 
     def layer(self, visit: Visit, product: Product) -> torch.Tensor:
         values, layout, kind = product.input, product.layout, product.form.kind
-        if (decision := self.decide(visit.name, product.weight, layout)) is None:
+        if (decision := self.decide(visit, product.weight, layout)) is None:
             self._holder.fill(values)
             return product(values, product.weight)
         rounded = decision.rounded

@@ -75,7 +75,8 @@ class Kernel:
         elif bias is not None and (not isinstance(bias, torch.Tensor) or bias.shape != scale.shape):
             bias = torch.zeros_like(scale).add_(bias)
         grid = (output.scale, output.zero_point, None) if output else (1.0, 0, torch.float32)
-        ending: tuple[Any, ...] = *grid, "relu" if relu else "none", [], ""
+        clamps_after = relu and values.dim() == 5  # the 3-D kernel has no ReLU
+        ending: tuple[Any, ...] = *grid, "relu" if relu and not clamps_after else "none", [], ""
         if self._doubles:
             values = values.repeat_interleave(2, dim=1 if self._window else -1)
         if self._window is None:
@@ -85,6 +86,8 @@ class Kernel:
         values, geometry = self._padded(values, zero_point)
         packed = self._pack(values, geometry)
         product = _ops().qconv_pointwise(values, step, 0, packed, scale, self._zeros, bias, *geometry, *ending)
+        if clamps_after:
+            product.clamp_(min=output.zero_point if output else 0)
         return product.squeeze(2) if len(self._window.kernel) == 1 else product
 
     def _padded(self, images: torch.Tensor, zero_point: int) -> tuple[torch.Tensor, tuple[Any, ...]]:

@@ -76,10 +76,8 @@ class MarkingWalk(Walk):
                 if key in found and len(visits) == 2:
                     script.marked[visit.name] = [MarkedLayer(visit.name, "weight_only", _arrays(found[key]))]
                     changed[id(tensor)] = _marker(LAYER, tensor, visit.name)
-        elif found and isinstance(
-            operation.args[3], bool
-        ):  # if not, the sequence is packed, which the exporter refuses
-            each, order = 4 if operation.args[7] else 2, gate_order(operation.function)
+        elif each := _matrices_per_layer(operation, len(names)):
+            order = gate_order(operation.function)
             stacks = (names[start : start + each] for start in range(0, len(names), each))
             script.marked[names[0]] = [_stacked(stack, script.decisions, order) for stack in stacks]
             changed[id(operation.args[0])] = _marker(LAYER, operation.args[0], names[0])
@@ -97,6 +95,13 @@ class MarkingWalk(Walk):
 
     def _quantized(self, values: torch.Tensor, name: str | None) -> torch.Tensor:
         return _marker(QUANTIZER, values, name) if name and name in self._script.program.quantizers else values
+
+
+def _matrices_per_layer(operation: Operation, matrices: int) -> int | None:
+    """None for what the exporter refuses: a packed sequence, whose arguments differ, or a projection."""
+    has_biases, layers, _, _, bidirectional = operation.args[3:8]
+    each = 4 if bidirectional else 2
+    return each if isinstance(has_biases, bool) and matrices == layers * each else None
 
 
 def _marker(kind: str, values: torch.Tensor, name: str) -> torch.Tensor:

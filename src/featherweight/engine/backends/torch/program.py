@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, get_args
 
 from featherweight.engine.backends.torch.flow import Wiring
 from featherweight.engine.backends.torch.sites import Site
+from featherweight.engine.backends.torch.walk import repeated
 from featherweight.engine.core.graph import Mode
 from featherweight.engine.core.plan import Quantizer
 from featherweight.engine.core.recipe import LayerChoice
@@ -38,6 +40,10 @@ class Program:
     wiring: Wiring = field(default_factory=Wiring)
     quantizers: dict[str, Quantizer] = field(default_factory=dict)
     """Unsigned, by the tensor whose range they have."""
+
+    @cached_property
+    def repeated(self) -> set[str]:
+        return repeated(self.layers)
 
     def input_quantizer(self, node: str, index: int = 0) -> Quantizer | None:
         return self.quantizers.get(self.wiring.input_quantizer(node, index) or "")

@@ -15,6 +15,8 @@ from featherweight.engine.backends.torch.float_export import evaluating
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
 
+_FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_BYTES = 4, 2000, 500_000_000
+
 NUMBER = "call"
 SIGNATURE = Signature((TensorSpec(NUMBER, np.dtype(np.int64), (1,)),), ())
 
@@ -60,6 +62,25 @@ def recording(module: torch.nn.Module, rows: int) -> Iterator[list[Call]]:
     def record(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if sum(map(rows_in, calls)) < rows:
             calls.append(kept(Call(args, dict(kwargs))))
+
+    with module.register_forward_pre_hook(record, with_kwargs=True, prepend=True):
+        yield calls
+
+
+@contextmanager
+def sampling(module: torch.nn.Module) -> Iterator[list[Call]]:
+    """Collects every call to the module or, once they fill the memory allowed, an even sample of them."""
+    calls: list[Call] = []
+    seen, rng = 0, np.random.default_rng(0)
+
+    def record(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        nonlocal seen
+        call, seen = Call(args, dict(kwargs)), seen + 1
+        size = sum(tensor.nbytes for tensor in call.tensors)
+        if len(calls) < _FEWEST_SAMPLED or (len(calls) < _MOST_SAMPLED and size * len(calls) < _SAMPLED_BYTES):
+            calls.append(kept(call))
+        elif (slot := rng.integers(seen)) < len(calls):
+            calls[slot] = kept(call)
 
     with module.register_forward_pre_hook(record, with_kwargs=True, prepend=True):
         yield calls

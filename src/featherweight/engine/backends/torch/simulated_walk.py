@@ -56,14 +56,13 @@ class SimulatedWalk(RecordingWalk):
 
     def finish(self, result: Any) -> None:
         super().finish(result)
-        if not self._trains:
+        if not self._watches:
             return
         # One transfer for the whole pass, since each would make a GPU wait.
         pairs = list(self._extremes.values())
         found = torch.stack([pair.to(pairs[0].device) for pair in pairs]).tolist() if pairs else []
-        self._simulation.observe(
-            self.seen, dict(zip(self._extremes, found, strict=True)), whole_model=self._whole_model
-        )
+        extremes = dict(zip(self._extremes, found, strict=True))
+        self._simulation.observe(self.seen, extremes, result, whole_model=self._whole_model)
 
     def __torch_function__(
         self, function: Function, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

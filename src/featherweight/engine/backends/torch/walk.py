@@ -8,9 +8,10 @@ Subclasses decide what happens at each.
 from __future__ import annotations
 
 import copy
+import re
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -255,3 +256,10 @@ class Walk(TorchFunctionMode):
 
 
 _FROM_BUFFERS = Constant(None)
+
+
+def repeated(names: Collection[str]) -> set[str]:
+    """Those that only the number of a call tells from another."""
+    plain = {name: re.sub(r"#\d+", "", name) for name in names}
+    counts = Counter(plain.values())
+    return {name for name in names if counts[plain[name]] > 1}
