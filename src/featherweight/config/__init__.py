@@ -2,15 +2,28 @@
 
 from featherweight.config.aware_training import QuantizationAwareTrainingConfig
 from featherweight.config.criteria import AccuracyCriterion, TuningCriterion
+from featherweight.config.distillation import (
+    DistillationConfig,
+    IntermediateLayersKnowledgeDistillationLossConfig,
+    KnowledgeDistillationLossConfig,
+    SelfKnowledgeDistillationLossConfig,
+)
 from featherweight.config.export import Torch2ONNXConfig
 from featherweight.config.post_training import PostTrainingQuantConfig
 from featherweight.config.process_options import options
+from featherweight.config.pruning import PruningConfig, WeightPruningConfig
 
 __all__ = [
     "AccuracyCriterion",
+    "DistillationConfig",
+    "IntermediateLayersKnowledgeDistillationLossConfig",
+    "KnowledgeDistillationLossConfig",
     "PostTrainingQuantConfig",
+    "PruningConfig",
     "QuantizationAwareTrainingConfig",
+    "SelfKnowledgeDistillationLossConfig",
     "Torch2ONNXConfig",
     "TuningCriterion",
+    "WeightPruningConfig",
     "options",
 ]

@@ -1,0 +1,1 @@
+"""The 2.x package of compression techniques."""

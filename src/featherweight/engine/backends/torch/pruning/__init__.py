@@ -1,0 +1,1 @@
+"""Pruning of a PyTorch module in place: layers, blocks, criteria, and the pruner that composes them."""

@@ -1,0 +1,198 @@
+"""Pruning of a PyTorch module, as a technique of the lifecycle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import combinations
+from typing import Any
+
+import torch
+
+from featherweight.config import WeightPruningConfig, checks
+from featherweight.config.checks import ArgumentError
+from featherweight.engine.backends.torch.attachment import check_module
+from featherweight.engine.backends.torch.calls import Call
+from featherweight.engine.backends.torch.converted import require_float
+from featherweight.engine.backends.torch.pruning.listening import Listener, backward_passes, on_device_of
+from featherweight.engine.backends.torch.pruning.scheduled import ScheduledPruner
+from featherweight.engine.backends.torch.samples import kept
+from featherweight.engine.backends.torch.shrinking.groups import coupled_groups
+from featherweight.engine.core.masks import TOLERANCE
+from featherweight.quantization.batches import calls_from
+from featherweight.quantization.log import Log
+from featherweight.training.pruners import AT_ONCE, build_pruner
+
+STATE_VERSION = 1
+# Of one step, which may accumulate gradients over many calls.
+_MOST_CALLS = 8
+
+
+class PruningCallbacks:
+    """With a `dataloader`, sparse_gpt and retrain_free prune when training begins, whatever their steps."""
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        conf: WeightPruningConfig,
+        dataloader: Iterable[Any] | None = None,
+        loss_func: Callable[..., Any] | None = None,
+    ) -> None:
+        require_float(check_module(module))
+        self.module, self.conf, self.log = module, checks.instance_of(WeightPruningConfig)("conf", conf), Log()
+        self._dataloader, self._loss_func = dataloader, loss_func
+        has_data = dataloader is not None
+        self.pruners = [build_pruner(module, x, self.log, has_data=has_data) for x in conf.pruner_options()]
+        self._calls: list[Call] = []
+        self._hook: torch.utils.hooks.RemovableHandle | None = None
+        if conf.example_inputs is not None:
+            self._find_groups(Call.of(conf.example_inputs))
+        self._warn_early()
+
+    def restart(self) -> None:
+        """Back to step 0, with nothing pruned. The weights are the caller's to restore."""
+        self._stop_listening()
+        self.log = Log()
+        for pruner in self.pruners:
+            pruner.restart()
+
+    def on_train_begin(self, dataloader: Iterable[Any] | None = None) -> None:
+        loader = self._dataloader if dataloader is None else dataloader
+        if loader is not None and self._needs_groups:
+            self._find_groups(next(calls_from(loader, self.module, "dataloader"))[0])
+        for pruner in self.pruners:
+            if pruner.schedule is None:
+                pruner.catch_up()
+            elif pruner.next and pruner.config["pruning_type"] in AT_ONCE:
+                self._prune_from(loader, pruner)
+        self._listen()
+
+    def on_step_begin(self) -> None:
+        for pruner in self.pruners:
+            pruner.begin_step()
+
+    def on_before_optimizer_step(self) -> None:
+        self._use_calls()
+        for pruner in self.pruners:
+            pruner.before_optimizer()
+
+    def on_after_optimizer_step(self) -> None:
+        self._use_calls()
+        for pruner in self.pruners:
+            pruner.after_optimizer()
+        self._listen()
+
+    def on_train_end(self) -> None:
+        self._use_calls()
+        self._stop_listening()
+        for pruner in self.pruners:
+            pruner.finish()
+        self.report()
+
+    def report(self) -> None:
+        """Logs the sparsity of each pruner, as a warning if it is not what was asked for."""
+        for pruner in self.pruners:
+            target = pruner.config["target_sparsity"]
+            reached = f"{self._name(pruner)} reached {pruner.sparsity:.1%} sparsity"
+            reached += f" of a target of {target:.1%}" if pruner.schedule else ""
+            if reason := pruner.shortfall(target):
+                self.log.warn(f"{reached}: {reason}.")
+            else:
+                self.log.note(f"{reached}.")
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values. Take it between two steps."""
+        return {"version": STATE_VERSION, "pruners": [pruner.state() for pruner in self.pruners]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping) or not {"version", "pruners"} <= state.keys():
+            raise ArgumentError("Expected the state of pruning, as state_dict returned it. Is this another run's?")
+        if state["version"] != STATE_VERSION:
+            raise ArgumentError(
+                f"The checkpoint's pruning state has version {state['version']}; this release reads {STATE_VERSION}. "
+                "Upgrade featherweight."
+            )
+        if len(state["pruners"]) != len(self.pruners):
+            raise ArgumentError(
+                f"The checkpoint has {len(state['pruners'])} pruners, and the config {len(self.pruners)}. "
+                "Resume with the same config."
+            )
+        for pruner, saved in zip(self.pruners, state["pruners"], strict=True):
+            pruner.restore(saved)
+        self._calls = []
+        self._listen()
+
+    def __repr__(self) -> str:
+        return "Pruning Callbacks"
+
+    @property
+    def _needs_groups(self) -> bool:
+        return any(x.pruner.needs_groups for x in self.pruners)
+
+    def _name(self, pruner: ScheduledPruner) -> str:
+        return "Pruning" if len(self.pruners) == 1 else f"Pruner {self.pruners.index(pruner)}"
+
+    def _warn_early(self) -> None:
+        for x in (x for x in self.pruners if not x.pruner.needs_groups):
+            target = x.config["target_sparsity"]
+            if not x.pruner.sets:
+                self.log.warn(f"{self._name(x)} will stay at 0% sparsity: {x.shortfall(target)}.")
+            elif x.schedule and (reach := x.pruner.reach) < target - TOLERANCE:
+                self.log.warn(
+                    f"{self._name(x)} cannot reach its target of {target:.1%}: max_sparsity_ratio_per_op and the "
+                    f"pattern allow {reach:.1%} at most. Raise that limit, or choose a finer pattern."
+                )
+        for (i, first), (j, second) in combinations(enumerate(self.pruners), 2):
+            is_grouped = first.pruner.spans_layers and second.pruner.spans_layers
+            if not is_grouped and (shared := [name for name in first.masks if name in second.masks]):
+                self.log.warn(f"Pruners {i} and {j} both prune {', '.join(shared)}, which will have the zeros of both.")
+
+    def _find_groups(self, call: Call) -> None:
+        if self._needs_groups:
+            groups = coupled_groups(self.module, on_device_of(self.module, call))
+            for pruner in (x.pruner for x in self.pruners if x.pruner.needs_groups):
+                pruner.take_groups(groups)
+            self._warn_early()
+
+    def _prune_from(self, loader: Iterable[Any] | None, scheduled: ScheduledPruner) -> None:
+        pruner = scheduled.pruner
+        # The loop's own loader comes without a loss, so retrain_free then takes the loop's gradients.
+        if loader is None or not pruner.sets or (pruner.criterion.reads_gradients and self._dataloader is None):
+            return
+        self._stop_listening()
+        batches = calls_from(loader, self.module, "dataloader")
+        if pruner.criterion.reads_calls:
+            scheduled.see_calls(on_device_of(self.module, call) for call, _ in batches)
+        else:
+            parameters = [x for weight in pruner.masking.weights.values() for x in weight.parameters]
+            for _ in backward_passes(self.module, parameters, batches, self._loss_func):
+                pruner.see_gradients()
+        scheduled.prune_at_once()
+
+    def _listen(self) -> None:
+        """The hook is on the model only while a pruner has use for its calls."""
+        if not any(x.needs_calls for x in self.pruners):
+            self._stop_listening()
+        elif self._hook is None:
+            self._hook = Listener(self._hear).attach(self.module)
+
+    def _stop_listening(self) -> None:
+        if self._hook is not None:
+            self._hook.remove()
+        self._hook, self._calls = None, []
+
+    def _hear(self, call: Call) -> None:
+        # Any call shows the groups, but only training data may shape the weights.
+        is_wanted = torch.is_grad_enabled() and bool(self._readers())
+        if len(self._calls) < (_MOST_CALLS if is_wanted else int(self._needs_groups)):
+            self._calls.append(kept(call))
+
+    def _readers(self) -> list[ScheduledPruner]:
+        return [x for x in self.pruners if x.pruner.criterion.reads_calls and x.is_watching]
+
+    def _use_calls(self) -> None:
+        if calls := self._calls:
+            self._stop_listening()
+            self._find_groups(calls[0])
+            for pruner in self._readers():
+                pruner.see_calls(on_device_of(self.module, call) for call in calls)
+            self._listen()
