@@ -6,23 +6,21 @@ python -m examples.fashion_mnist --rows 2000 --float-epochs 2 --out featherweigh
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
 import featherweight
-from examples.fashion_mnist.deployment import export_config, file_accuracy, microseconds
-from examples.fashion_mnist.fine_tuning import fine_tune
+from examples.fashion_mnist.deployment import export_config, print_files
+from examples.fashion_mnist.fine_tuning import RATE, fine_tune
 from examples.fashion_mnist.float_training import accuracy, load_or_train
 from examples.fashion_mnist.network import FashionNet
-from examples.fashion_mnist.options import load_data, training_parser
+from examples.fashion_mnist.options import example_parser, load_data
 from featherweight.config import QuantizationAwareTrainingConfig
 from featherweight.training import prepare_compression
 from featherweight.utils.pytorch import load
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = training_parser(__doc__)
-    parser.add_argument("--out", type=Path, default=Path("featherweight-out/fashion-mnist"))
-    parser.add_argument("--checkpoint", type=Path, help="float weights, trained if absent (OUT/float.safetensors)")
+    parser = example_parser(__doc__)
+    parser.add_argument("--rate", type=float, default=RATE, help="learning rate at its start")
     parser.add_argument("--bits", type=int, choices=(4, 8), default=8, help="bits of each weight")
     parser.add_argument("--range-method", choices=("moving_average", "learned"), default="moving_average")
     return parser.parse_args(arguments)
@@ -52,10 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"Reloaded module: {accuracy(reloaded, data.test):.2f}%")
 
     manager.export(quantized_file, export_config(data.train))
-    files = float_file, quantized_file
-    print(f"\nIn ONNX Runtime, on {len(data.test):,} test rows; times are for one image on one thread:")
-    for file, time in zip(files, microseconds(files, data.test), strict=True):
-        print(f"{file}: {file_accuracy(file, data.test):.2f}%, {file.stat().st_size / 1e3:.0f} kB, {time:.0f} us")
+    print_files([float_file, quantized_file], data.test)
 
 
 if __name__ == "__main__":

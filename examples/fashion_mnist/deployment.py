@@ -48,3 +48,9 @@ def microseconds(paths: Sequence[Path], split: Split) -> list[float]:
             session.run(None, feed)
             own.append(time.perf_counter() - start)
     return [1e6 * statistics.median(own) for own in times]
+
+
+def print_files(files: Sequence[Path], test: Split) -> None:
+    print(f"\nIn ONNX Runtime, on {len(test):,} test rows; times are for one image on one thread:")
+    for file, own in zip(files, microseconds(files, test), strict=True):
+        print(f"{file}: {file_accuracy(file, test):.2f}%, {file.stat().st_size / 1e3:.0f} kB, {own:.0f} us")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from examples.fashion_mnist import data, fine_tuning, float_training
+from examples.fashion_mnist import data, float_training
 
 
 def positive(text: str) -> int:
@@ -17,8 +17,22 @@ def training_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument("--data", type=Path, default=data.DEBIAN_FOLDER, help="folder of the four idx.gz files")
     parser.add_argument("--rows", type=positive, help="use only this many rows of each split, for a quick trial")
     parser.add_argument("--float-epochs", type=positive, default=float_training.EPOCHS, help="for a new checkpoint")
+    return parser
+
+
+def example_parser(description: str) -> argparse.ArgumentParser:
+    parser = training_parser(description)
+    parser.add_argument("--out", type=Path, default=Path("featherweight-out/fashion-mnist"))
+    parser.add_argument("--checkpoint", type=Path, help="float weights, trained if absent (OUT/float.safetensors)")
     parser.add_argument("--epochs", type=positive, default=1, help="epochs of fine-tuning")
-    parser.add_argument("--rate", type=float, default=fine_tuning.RATE, help="learning rate at its start")
+    return parser
+
+
+def benchmark_parser(description: str) -> argparse.ArgumentParser:
+    parser = training_parser(description)
+    parser.add_argument("--checkpoint", type=Path, required=True, help="float weights, trained if absent")
+    parser.add_argument("--seeds", type=positive, default=3, help="how many runs of each method")
+    parser.add_argument("--split", choices=("test", "validation"), default="test", help="tune on validation only")
     return parser
 
 

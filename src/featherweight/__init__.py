@@ -9,16 +9,23 @@ from featherweight._version import __version__
 from featherweight.engine.core.errors import FeatherweightError, InputError
 
 if TYPE_CHECKING:
-    from featherweight import config, data, experimental, metric, model, quantization, training, utils
-    from featherweight.config import PostTrainingQuantConfig, QuantizationAwareTrainingConfig
+    from featherweight import compression, config, data, experimental, metric, model, quantization, training, utils
+    from featherweight.config import (
+        DistillationConfig,
+        PostTrainingQuantConfig,
+        QuantizationAwareTrainingConfig,
+        WeightPruningConfig,
+    )
     from featherweight.engine.pipeline.compress import compress
     from featherweight.engine.pipeline.result import Result
+    from featherweight.engine.pipeline.shrink import shrink
     from featherweight.metric import METRICS, BaseMetric, Metric
     from featherweight.model import Model
 
 __all__ = [
     "METRICS",
     "BaseMetric",
+    "DistillationConfig",
     "FeatherweightError",
     "InputError",
     "Metric",
@@ -26,14 +33,17 @@ __all__ = [
     "PostTrainingQuantConfig",
     "QuantizationAwareTrainingConfig",
     "Result",
+    "WeightPruningConfig",
     "__version__",
     "compress",
+    "compression",
     "config",
     "data",
     "experimental",
     "metric",
     "model",
     "quantization",
+    "shrink",
     "training",
     "utils",
 ]
@@ -44,12 +54,15 @@ _HOMES = {
     "Result": "engine.pipeline.result",
     "PostTrainingQuantConfig": "config",
     "QuantizationAwareTrainingConfig": "config",
+    "DistillationConfig": "config",
+    "WeightPruningConfig": "config",
+    "shrink": "engine.pipeline.shrink",
     "Model": "model",
     "BaseMetric": "metric",
     "METRICS": "metric",
     "Metric": "metric",
 }
-_SUBMODULES = "config", "data", "experimental", "metric", "model", "quantization", "training", "utils"
+_SUBMODULES = "compression", "config", "data", "experimental", "metric", "model", "quantization", "training", "utils"
 
 
 def __getattr__(name: str) -> Any:

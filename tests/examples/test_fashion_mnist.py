@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks.qat.kernels import integer_convolutions
+from benchmarks.training.kernels import integer_convolutions
 from examples.fashion_mnist import data, float_training
 from examples.fashion_mnist.network import FashionNet
 
@@ -30,8 +30,8 @@ def checkpoint(installed: Path, tmp_path_factory: pytest.TempPathFactory) -> Pat
     return path
 
 
-def run_example(*arguments: object) -> subprocess.CompletedProcess[str]:
-    command = [sys.executable, "-m", "examples.fashion_mnist", *map(str, arguments)]
+def run_example(*arguments: object, module: str = "examples.fashion_mnist") -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
 
@@ -91,3 +91,14 @@ def test_the_example_ends_in_an_accurate_integer_file(
     assert integer_convolutions(tmp_path / "quantized.onnx") == f"{convolutions} of {convolutions}"
     assert (tmp_path / "quantized.onnx").stat().st_size < (tmp_path / "float.onnx").stat().st_size / 3
     assert checkpoint.read_bytes() == before
+
+
+def test_the_whole_story_ends_in_a_far_smaller_integer_file(checkpoint: Path, tmp_path: Path) -> None:
+    options = "--checkpoint", checkpoint, "--out", tmp_path, "--rows", ROWS
+    result = run_example(*options, module="examples.fashion_mnist.whole_story")
+    assert result.returncode == 0, result.stderr
+    original, _, converted, _, slim_file = map(float, re.findall(r"(?:module|onnx): ([\d.]+)%", result.stdout))
+    assert converted > original - 12
+    assert slim_file == pytest.approx(converted, abs=1.5)
+    assert integer_convolutions(tmp_path / "slim.onnx") == "6 of 6"
+    assert (tmp_path / "slim.onnx").stat().st_size < (tmp_path / "float.onnx").stat().st_size / 12

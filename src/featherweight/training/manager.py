@@ -7,20 +7,35 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from featherweight.config import PostTrainingQuantConfig, QuantizationAwareTrainingConfig, Torch2ONNXConfig, checks
+from featherweight.config import (
+    DistillationConfig,
+    PostTrainingQuantConfig,
+    QuantizationAwareTrainingConfig,
+    Torch2ONNXConfig,
+    WeightPruningConfig,
+    checks,
+)
 from featherweight.config.checks import ArgumentError, Config
 from featherweight.model import Model, is_module
 from featherweight.quantization.log import Log
 from featherweight.training.callbacks import CallBacks
 
 STATE_VERSION = 1
+_SETUP = "pruning", "distillation", "quantization"
 
 
 @dataclass(frozen=True)
 class Configs:
     quantization: QuantizationAwareTrainingConfig | None = None
-    pruning: None = None
-    distillation: None = None
+    pruning: WeightPruningConfig | None = None
+    distillation: DistillationConfig | None = None
+
+
+_KINDS = {
+    QuantizationAwareTrainingConfig: "quantization",
+    WeightPruningConfig: "pruning",
+    DistillationConfig: "distillation",
+}
 
 
 class CompressionManager:
@@ -31,15 +46,17 @@ class CompressionManager:
             model, confs = confs, model
         if not is_module(model):
             raise checks.expected("model", "a torch.nn.Module", model)
-        self.conf = _configs(confs)
+        by_kind = _by_kind(confs)
         for name in kwargs:
             Log().no_effect(name, "prepare_compression has no such option")
-        from featherweight.training.quantizing import AwareTraining
-
-        assert self.conf.quantization
+        self.conf = Configs(**by_kind)
         self.model: Any = Model(model)
-        self.quantizing = AwareTraining(self.model.unwrapped, self.conf.quantization)
-        self.callbacks = CallBacks([self.quantizing])
+        # Quantization goes on last, so that another config's error leaves the module without it.
+        made = {
+            kind: _technique(kind, self.model.unwrapped, by_kind[kind]) for kind in sorted(by_kind, key=_SETUP.index)
+        }
+        self.techniques: dict[str, Any] = {kind: made[kind] for kind in by_kind}
+        self.callbacks = CallBacks(self.techniques.values())
 
     def save(self, root: str | os.PathLike[str] | None = None) -> None:
         """Saves the finished model into a folder, for `utils.pytorch.load`."""
@@ -54,7 +71,7 @@ class CompressionManager:
         return {
             "version": STATE_VERSION,
             "follows_optimizer": self.callbacks.follows_optimizer,
-            "quantization": self.quantizing.state_dict(),
+            **{kind: technique.state_dict() for kind, technique in self.techniques.items()},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -65,7 +82,15 @@ class CompressionManager:
                 f"The checkpoint has version {state['version']}; this release reads {STATE_VERSION}. "
                 "Upgrade featherweight."
             )
-        self.quantizing.load_state_dict(state["quantization"])
+        if (saved := [kind for kind in _SETUP if kind in state]) != [
+            kind for kind in _SETUP if kind in self.techniques
+        ]:
+            raise ArgumentError(
+                f"The checkpoint is of {' and '.join(saved)}, and this run of {' and '.join(self.techniques)}. "
+                "Resume with the same configs."
+            )
+        for kind, technique in self.techniques.items():
+            technique.load_state_dict(state[kind])
         self.callbacks.follows_optimizer = state["follows_optimizer"]
 
 
@@ -75,20 +100,30 @@ def prepare_compression(model: Any, confs: Any, **kwargs: object) -> Compression
 
 
 def _are_configs(value: object) -> bool:
-    return isinstance(value, Config | list | tuple)
+    return isinstance(value, (Config, list, tuple, *_KINDS))
 
 
-def _configs(confs: Any) -> Configs:
-    listed = list(confs) if isinstance(confs, list | tuple) else [confs]
-    for conf in listed:
+def _by_kind(confs: Any) -> dict[str, Any]:
+    wanted = "a QuantizationAwareTrainingConfig, a WeightPruningConfig, a DistillationConfig or a list of them"
+    by_kind = {}
+    for conf in confs if isinstance(confs, list | tuple) and confs else [confs]:
         if isinstance(conf, PostTrainingQuantConfig):
-            raise ArgumentError(
-                "Expected confs to be a QuantizationAwareTrainingConfig, found a PostTrainingQuantConfig. "
-                "That one goes to quantization.fit."
-            )
-        if not isinstance(conf, QuantizationAwareTrainingConfig):
-            raise checks.expected("confs", "a QuantizationAwareTrainingConfig, or a list of configs", conf)
+            raise ArgumentError(f"Expected confs to be {wanted}. A PostTrainingQuantConfig goes to quantization.fit.")
+        if (kind := next((name for cls, name in _KINDS.items() if isinstance(conf, cls)), None)) is None:
+            raise checks.expected("confs", wanted, conf)
+        if kind in by_kind:
+            raise ArgumentError(f"Expected confs to have one config of each kind, found two for {kind}. Merge them.")
         conf.recheck()
-    if len(listed) != 1:
-        raise ArgumentError(f"Expected one QuantizationAwareTrainingConfig in confs, found {len(listed)}.")
-    return Configs(listed[0])
+        by_kind[kind] = conf
+    return by_kind
+
+
+def _technique(kind: str, module: Any, conf: Any) -> Any:
+    """Imported here, since they load torch."""
+    from featherweight.training.distilling import DistillationCallbacks
+    from featherweight.training.pruning import PruningCallbacks
+    from featherweight.training.quantizing import AwareTraining
+
+    return {"pruning": PruningCallbacks, "distillation": DistillationCallbacks, "quantization": AwareTraining}[kind](
+        module, conf
+    )

@@ -22,6 +22,8 @@ from featherweight.quantization.settings import check_settings
 
 
 class AwareTraining:
+    ends_last = True
+
     def __init__(self, module: torch.nn.Module, conf: QuantizationAwareTrainingConfig) -> None:
         require_weights(module)
         self.conf, self.log = conf, Log()

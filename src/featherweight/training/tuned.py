@@ -42,12 +42,17 @@ def fit(
     )
     if not callable(train_func):
         raise checks.expected("train_func", "a function that trains the model", train_func)
+    if manager.conf.quantization is None:
+        raise checks.ArgumentError(
+            "fit tunes quantization, so it needs a QuantizationAwareTrainingConfig among the manager's confs. "
+            "To prune or distil alone, call train_func yourself."
+        )
     if manager.callbacks.ended:
         raise OrderError("This manager's model is finished. Call prepare_compression on the float model, then fit.")
     from featherweight.engine.backends.torch.samples import recording
     from featherweight.quantization.module_tuning import ModuleTuning
 
-    module, technique = manager.model.unwrapped, manager.quantizing
+    module, technique = manager.model.unwrapped, manager.techniques["quantization"]
     log, limits = technique.log, technique.conf.tuning_criterion
     for name in kwargs:
         log.no_effect(name, "fit has no such option")
@@ -83,14 +88,15 @@ def fit(
 class _Trials:
     def __init__(self, manager: CompressionManager, train_func: Callable[[Any], Any]) -> None:
         self._manager, self._train_func, self._module = manager, train_func, manager.model.unwrapped
-        manager.quantizing.restart(self._module, {})
+        self._quantizing = manager.techniques["quantization"]
+        self._quantizing.restart(self._module, {})
         self._start, self._trained = copy.deepcopy(self._module.state_dict()), None
         self._was_training = self._module.training
 
     def train(self, choices: Mapping[str, LayerChoice]) -> None:
         callbacks = self._manager.callbacks
         self._rewind(choices)
-        self._manager.quantizing.converts = False
+        self._quantizing.converts = False
         callbacks.holds_end = True
         callbacks.on_train_begin()
         self._trained = self._train_func(self._manager.model.model)
@@ -98,20 +104,23 @@ class _Trials:
         callbacks.on_train_end()
 
     def converted(self) -> Any:
-        return self._manager.quantizing.converted_copy(self._trained)
+        return self._quantizing.converted_copy(self._trained)
 
     def finish(self, result: PyTorchModel | None) -> None:
         """Without a result, the manager is as it was before."""
         self._rewind({})
-        self._manager.quantizing.converts = True
+        self._quantizing.converts = True
         self._module.train(self._was_training)
         if result is not None:
-            self._manager.quantizing.simulation.detach()
+            self._quantizing.simulation.detach()
             self._manager.model = result
             self._manager.callbacks.begun = self._manager.callbacks.ended = True
 
     def _rewind(self, choices: Mapping[str, LayerChoice]) -> None:
+        for technique in self._manager.techniques.values():
+            if technique is not self._quantizing:
+                technique.restart()
         self._module.load_state_dict(self._start)
         self._module.zero_grad()
-        self._manager.quantizing.restart(self._module, choices)
+        self._quantizing.restart(self._module, choices)
         self._manager.callbacks.restart(self._manager.callbacks.techniques)

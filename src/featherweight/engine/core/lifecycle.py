@@ -27,6 +27,7 @@ class Lifecycle:
     """A technique is any object with some of the hooks. A hook may leave out trailing arguments that it does not need.
 
     Whatever the loop omits, a technique sees one `on_train_begin` first, and one `on_after_optimizer_step` per step.
+    Hooks run in the list's order, except that a technique with `ends_last`, which fixes the weights, ends last.
     """
 
     def __init__(self, techniques: Iterable[object]) -> None:
@@ -100,7 +101,8 @@ class Lifecycle:
             return
         self.on_train_begin()
         self._settle()
-        self._fire("on_train_end")
+        for technique in sorted(self.techniques, key=lambda technique: getattr(technique, "ends_last", False) is True):
+            getattr(technique, "on_train_end", lambda: None)()
         self.ended = True
 
     def _require_training(self, hook: str) -> None:

@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import nn
 
-from benchmarks.qat.printing import print_header, print_row
-from benchmarks.qat.resnet18.images import Images
-from benchmarks.qat.resnet18.network import pretrained
-from benchmarks.qat.resnet18.timing import interleave, milliseconds, ratio
 from benchmarks.race import machine
+from benchmarks.training.printing import print_header, print_row
+from benchmarks.training.resnet18.images import Images
+from benchmarks.training.resnet18.network import pretrained
+from benchmarks.training.resnet18.timing import interleave, milliseconds, ratio
 
 BATCH_SIZES = 1, 8
 ROUNDS = 21

@@ -1,6 +1,6 @@
 """What quantization-aware training of ResNet-18 costs, and how fast its result runs.
 
-python -m benchmarks.qat.resnet18 --shared FOLDER [--parts step export module]
+python -m benchmarks.training.resnet18 --shared FOLDER [--parts step export module]
 
 FOLDER holds tools/referee.py, and data/imagenet-a, -b and -c as <class index>/<name>.jpg at 256 pixels.
 Training and calibration see imagenet-a only. Leave the machine idle meanwhile.
@@ -11,11 +11,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks.qat.printing import print_machine
-from benchmarks.qat.resnet18 import exported, module_speed, step_cost
-from benchmarks.qat.resnet18.images import read_images
-from benchmarks.qat.resnet18.training import BRIEF_BATCH, train_briefly
 from benchmarks.race.judge import load_referee
+from benchmarks.training.printing import print_machine
+from benchmarks.training.resnet18 import exported, module_speed, step_cost
+from benchmarks.training.resnet18.images import read_images
+from benchmarks.training.resnet18.training import BRIEF_BATCH, train_briefly
 from examples.fashion_mnist.options import positive
 
 PARTS = "step", "export", "module"

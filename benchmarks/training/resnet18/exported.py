@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 import featherweight
-from benchmarks.qat.kernels import integer_convolutions
-from benchmarks.qat.printing import print_header, print_row
-from benchmarks.qat.resnet18.images import Images
-from benchmarks.qat.resnet18.network import pretrained
 from benchmarks.race import machine
+from benchmarks.training.kernels import integer_convolutions
+from benchmarks.training.printing import print_header, print_row
+from benchmarks.training.resnet18.images import Images
+from benchmarks.training.resnet18.network import pretrained
 from featherweight.config import Torch2ONNXConfig
 from featherweight.training import CompressionManager
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from benchmarks.qat.resnet18.images import Batch, Images
-from benchmarks.qat.resnet18.network import pretrained
-from featherweight.config import QuantizationAwareTrainingConfig
+from benchmarks.training.resnet18.images import Batch, Images
+from benchmarks.training.resnet18.network import pretrained
+from featherweight.config import QuantizationAwareTrainingConfig, WeightPruningConfig
 from featherweight.training import CompressionManager, prepare_compression
 
 RATE = 1e-5  # the weights are already trained, and a few hundred images could only spoil them
@@ -30,8 +30,8 @@ class FloatTrainer:
         self.optimizer.step()
 
 
-class QuantizedTrainer:
-    def __init__(self, config: QuantizationAwareTrainingConfig) -> None:
+class HookedTrainer:
+    def __init__(self, config: QuantizationAwareTrainingConfig | WeightPruningConfig) -> None:
         self.manager = prepare_compression(pretrained().train(), config)
         self.manager.callbacks.on_train_begin()
         self.optimizer = optimizer_for(self.manager.model)
@@ -53,7 +53,7 @@ class QuantizedTrainer:
 def train_briefly(images: Images, steps: int, range_method: str) -> CompressionManager:
     """Ends with the model converted."""
     # Batches this small would replace BatchNorm's statistics with noisier ones.
-    trainer = QuantizedTrainer(QuantizationAwareTrainingConfig(range_method=range_method, freeze_batchnorm_after=0))
+    trainer = HookedTrainer(QuantizationAwareTrainingConfig(range_method=range_method, freeze_batchnorm_after=0))
     for step in range(steps):
         trainer.step(images.batch(BRIEF_BATCH, step * BRIEF_BATCH))
     trainer.manager.callbacks.on_train_end()

@@ -1,7 +1,7 @@
 """Accuracy on Fashion-MNIST: training with quantization, against the same training in float and against none.
 
-python -m benchmarks.qat.fashion --checkpoint float.safetensors
-python -m benchmarks.qat.fashion --checkpoint float.safetensors --methods float qat4 --split validation
+python -m benchmarks.training.quantized --checkpoint float.safetensors
+python -m benchmarks.training.quantized --checkpoint float.safetensors --methods float qat4 --split validation
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ from typing import Any
 from torch import nn
 
 import featherweight
-from benchmarks.qat.kernels import integer_convolutions
-from benchmarks.qat.printing import print_header, print_machine, print_row
+from benchmarks.training.kernels import integer_convolutions
+from benchmarks.training.printing import print_header, print_machine, print_row
 from examples.fashion_mnist.data import Split
 from examples.fashion_mnist.deployment import export_config, file_accuracy
-from examples.fashion_mnist.fine_tuning import fine_tune
+from examples.fashion_mnist.fine_tuning import RATE, fine_tune
 from examples.fashion_mnist.float_training import accuracy, load_or_train
-from examples.fashion_mnist.options import load_data, positive, training_parser
+from examples.fashion_mnist.options import benchmark_parser, load_data, positive
 from featherweight import quantization
 from featherweight.config import PostTrainingQuantConfig, QuantizationAwareTrainingConfig
 from featherweight.training import CallBacks, prepare_compression
@@ -86,11 +86,10 @@ METHODS: dict[str, tuple[str, Callable[[Run], None]]] = {
 
 
 def parse() -> argparse.Namespace:
-    parser = training_parser(__doc__)
-    parser.add_argument("--checkpoint", type=Path, required=True, help="float weights, trained if absent")
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="rows of the table")
-    parser.add_argument("--seeds", type=positive, default=3, help="how many runs of each method")
-    parser.add_argument("--split", choices=("test", "validation"), default="test", help="tune on validation only")
+    parser.add_argument("--epochs", type=positive, default=1, help="epochs of fine-tuning")
+    parser.add_argument("--rate", type=float, default=RATE, help="learning rate at its start")
     return parser.parse_args()
 
 
