@@ -53,5 +53,5 @@ def _obstacle(ledger: Ledger, read: Read, sharers: list[Read]) -> tuple[str, np.
     is_alone = read.bias not in ledger.frozen and read.bias not in ledger.followers
     if not is_alone or any(x.obstacle or (x.weight, x.layout) != (read.weight, read.layout) for x in sharers):
         return f"their constant is not 0, and {read.bias} has other uses", everywhere
-    differs = ~np.isclose([x.constants for x in sharers], read.constants, rtol=1e-5, atol=0).all(0)
+    differs = np.asarray(~np.isclose([x.constants for x in sharers], read.constants, rtol=1e-5, atol=0).all(0))
     return f"{layer_name(read.weight)} is called with different constants, and has one bias", differs

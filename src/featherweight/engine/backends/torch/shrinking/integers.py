@@ -89,7 +89,7 @@ class _InputWalk(IntegerWalk):
             values = held.floats() if held else product.input
             values = values.movedim(values.dim() - product.weight.dim() + 1, -1)
             values = values[(0,) * (values.dim() - 1)].float().cpu()
-            decision = self.decide(visit.name, product.weight, product.layout)
+            decision = self.decide(visit, product.weight, product.layout)
             if decision and (quantizer := decision.quantizer):
                 divisors = 1 if decision.rounded.divisors is None else torch.from_numpy(decision.rounded.divisors)
                 values = fake_activation(values / divisors, quantizer.scale, quantizer.zero_point, shared=False)

@@ -142,7 +142,7 @@ class Labels:
             return np.zeros((1,) * tensor.dim(), bool)
         sizes = np.broadcast_shapes(label.ids.shape, label.steady.shape)
         others = tuple(axis for axis, size in enumerate(sizes) if size == 1)
-        return label.steady & (tensor == 0).cpu().numpy().all(others, keepdims=True)
+        return label.steady & throughout((tensor == 0).cpu().numpy(), others)
 
 
 def on_axis(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
@@ -151,3 +151,7 @@ def on_axis(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
 
 def argument(operation: Operation, position: int, name: str, default: Any = None) -> Any:
     return operation.args[position] if position < len(operation.args) else operation.kwargs.get(name, default)
+
+
+def throughout(flags: np.ndarray, axes: int | tuple[int, ...]) -> np.ndarray:
+    return np.asarray(flags.all(axes, keepdims=True))

@@ -10,7 +10,7 @@ import torch
 
 from featherweight.engine.backends.torch.calls import tensors_in
 from featherweight.engine.backends.torch.operators import Operation
-from featherweight.engine.backends.torch.shrinking.labels import Label, Labels, Opaque, argument, on_axis
+from featherweight.engine.backends.torch.shrinking.labels import Label, Labels, Opaque, argument, on_axis, throughout
 
 MOVES = """
     view reshape flatten unflatten squeeze unsqueeze permute transpose swapaxes movedim moveaxis t T mT expand repeat
@@ -101,7 +101,7 @@ def concatenate(labels: Labels, operation: Operation) -> Label:
         zeros = zeros & labels.zeros(tensor)
     if is_stack:
         return Label(np.expand_dims(first.ids, axis), np.expand_dims(zeros, axis))
-    return Label(first.ids, zeros.all(axis, keepdims=True))
+    return Label(first.ids, throughout(zeros, axis))
 
 
 def _repeated(labels: Labels, operation: Operation) -> list[Label]:

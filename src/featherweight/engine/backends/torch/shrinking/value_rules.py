@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from featherweight.engine.backends.torch.operators import Operation
-from featherweight.engine.backends.torch.shrinking.labels import Label, Labels, Opaque, argument
+from featherweight.engine.backends.torch.shrinking.labels import Label, Labels, Opaque, argument, throughout
 
 ELEMENTWISE = """
     add radd sub rsub subtract mul rmul multiply div divide truediv rtruediv rdiv true_divide neg abs pow rpow square
@@ -108,7 +108,7 @@ def matmul(labels: Labels, operation: Operation) -> Label:
     steady = labels.zeros(right)
     if (label := labels.get(right)) and label.steady.any() and _averages(left):
         steady = label.steady
-    return Label(ids, _ranked(steady.all(-2, keepdims=True), ids.ndim))
+    return Label(ids, _ranked(throughout(steady, -2), ids.ndim))
 
 
 def attention(labels: Labels, operation: Operation) -> Label:
@@ -119,7 +119,7 @@ def attention(labels: Labels, operation: Operation) -> Label:
     for label in map(labels.require, (key, value)):
         label.require_free((-2, -1))
         labels.ledger.join(ids, np.repeat(label.ids, repeats, -3))
-    steady = label.steady.all(-2, keepdims=True)
+    steady = throughout(label.steady, -2)
     return Label(ids, np.repeat(steady, repeats, -3) if steady.shape[-3] > 1 else steady)
 
 
@@ -135,7 +135,7 @@ def _across(labels: Labels, operation: Operation, axes: Sequence[int], *, keeps_
     label = labels.require(operation.args[0])
     label.require_free(axes, f"{operation.name} in {labels.place} works across them")
     steady = label.steady if keeps_constants else labels.zeros(operation.args[0])
-    return Label(label.ids, steady.all(tuple(axes), keepdims=True))
+    return Label(label.ids, throughout(steady, tuple(axes)))
 
 
 def _averages(weights: torch.Tensor) -> bool:
