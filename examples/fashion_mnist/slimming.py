@@ -15,7 +15,7 @@ from featherweight.config import (
 )
 from featherweight.training import prepare_compression
 
-SHARE, EPOCHS, RATE = 0.625, 5, 0.05
+SHARE, EPOCHS, RATE = 0.605, 6, 0.05
 
 
 def learning_from(teacher: nn.Module) -> DistillationConfig:

@@ -50,11 +50,10 @@ class CompressionManager:
         for name in kwargs:
             Log().no_effect(name, "prepare_compression has no such option")
         self.conf = Configs(**by_kind)
-        self.model: Any = Model(model)
+        wrapper: Any = Model(model)
+        self.model = wrapper
         # Quantization goes on last, so that another config's error leaves the module without it.
-        made = {
-            kind: _technique(kind, self.model.unwrapped, by_kind[kind]) for kind in sorted(by_kind, key=_SETUP.index)
-        }
+        made = {kind: _technique(kind, wrapper.unwrapped, by_kind[kind]) for kind in _SETUP if kind in by_kind}
         self.techniques: dict[str, Any] = {kind: made[kind] for kind in by_kind}
         self.callbacks = CallBacks(self.techniques.values())
 

@@ -177,3 +177,9 @@ def test_a_pool_stays_in_float_if_its_integer_kernel_would_differ(lab, attribute
     assert bench.case.sqnr_of(path) > 25
     assert count_kernels(bench.kernels(path)) == (2, 0)
     assert ("QLinearAveragePool" in [kernel.op for kernel in bench.kernels(path)]) == integer
+
+
+def test_a_product_without_a_bias_is_not_joined_to_a_sum_in_float(lab):
+    text = "g (float[batch, 32] x) => (float[batch, 32] y) { p = MatMul (x, w) \n y = Add (p, x) }"
+    bench = lab(graphs.make(text, {"w": (32, 32)}, {"x": (8, 32)}))
+    assert count_kernels(bench.kernels(bench.write(bench.recipe("static")))) == (1, 0)
