@@ -69,3 +69,13 @@ def test_whole_heads_are_pruned():
         for part in (attention.self.query, attention.self.key, attention.self.value):
             assert torch.equal(~part.weight.view(4, -1).any(1), gone)
         assert layer.intermediate.dense.weight.all()
+
+
+def test_channels_that_form_no_group_are_named_with_the_cause(caplog):
+    Run(Residual(), **COUPLED).train(2)
+    assert not warnings_in(caplog)
+    model = Residual()
+    model.spare = nn.Sequential(nn.Linear(16, 16), nn.ReLU())
+    assert widths(Run(model, **COUPLED).train(2)) == (16, 20)
+    assert "The outputs of stem, down are not pruned" in warnings_in(caplog)
+    assert "does not reach spare.0.weight" in warnings_in(caplog)

@@ -33,6 +33,12 @@ def build_pruner(module: torch.nn.Module, options: Options, log: Log, *, has_dat
         return ScheduledPruner(Pruner(module, layers, Criterion(), policy, log.warn), None, options)
     criterion = Curvature() if kind == "sparse_gpt" else CRITERIA[kind]()
     schedule, policy = _schedule(options), _policy(options, selection)
+    span = options.end_step - options.start_step
+    if 0 < span < options.pruning_frequency and not (kind == "sparse_gpt" or (has_data and kind in AT_ONCE)):
+        log.warn(
+            f"pruning_frequency={options.pruning_frequency} is more than the {span} steps from start_step to end_step, "
+            f"so all pruning comes at once, at step {options.start_step}. Lower it to prune gradually."
+        )
     if criterion.reads_gradients and not schedule.last.step and not (has_data and kind in AT_ONCE):
         raise ArgumentError(
             f"{kind} scores by gradients, and the schedule ends at step 0, before there are any. Set end_step above 0 "

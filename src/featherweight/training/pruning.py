@@ -13,10 +13,11 @@ from featherweight.config.checks import ArgumentError
 from featherweight.engine.backends.torch.attachment import check_module
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.converted import require_float
+from featherweight.engine.backends.torch.pruning.accumulation import FirstStep
 from featherweight.engine.backends.torch.pruning.listening import Listener, backward_passes, on_device_of
 from featherweight.engine.backends.torch.pruning.scheduled import ScheduledPruner
 from featherweight.engine.backends.torch.samples import kept
-from featherweight.engine.backends.torch.shrinking.groups import coupled_groups
+from featherweight.engine.backends.torch.shrinking.groups import Obstacles, coupled_groups
 from featherweight.engine.core.masks import TOLERANCE
 from featherweight.quantization.batches import calls_from
 from featherweight.quantization.log import Log
@@ -43,6 +44,7 @@ class PruningCallbacks:
         has_data = dataloader is not None
         self.pruners = [build_pruner(module, x, self.log, has_data=has_data) for x in conf.pruner_options()]
         self._calls: list[Call] = []
+        self._first_step = FirstStep(module)
         self._hook: torch.utils.hooks.RemovableHandle | None = None
         if conf.example_inputs is not None:
             self._find_groups(Call.of(conf.example_inputs))
@@ -51,7 +53,7 @@ class PruningCallbacks:
     def restart(self) -> None:
         """Back to step 0, with nothing pruned. The weights are the caller's to restore."""
         self._stop_listening()
-        self.log = Log()
+        self.log, self._first_step = Log(), FirstStep(self.module)
         for pruner in self.pruners:
             pruner.restart()
 
@@ -69,14 +71,21 @@ class PruningCallbacks:
     def on_step_begin(self) -> None:
         for pruner in self.pruners:
             pruner.begin_step()
+        self._first_step.begin_batch()
 
     def on_before_optimizer_step(self) -> None:
+        self._first_step.end()  # any batches before this one only accumulated
         self._use_calls()
         for pruner in self.pruners:
             pruner.before_optimizer()
 
     def on_after_optimizer_step(self) -> None:
         self._use_calls()
+        if self._first_step.holds_back():
+            for pruner in self.pruners:
+                pruner.score_only()
+            return
+        self._count_doubtful()
         for pruner in self.pruners:
             pruner.after_optimizer()
         self._listen()
@@ -84,6 +93,7 @@ class PruningCallbacks:
     def on_train_end(self) -> None:
         self._use_calls()
         self._stop_listening()
+        self._count_doubtful()
         for pruner in self.pruners:
             pruner.finish()
         self.report()
@@ -118,7 +128,9 @@ class PruningCallbacks:
             )
         for pruner, saved in zip(self.pruners, state["pruners"], strict=True):
             pruner.restore(saved)
-        self._calls = []
+        self._calls, self._first_step = [], FirstStep(self.module)
+        if any(pruner.step for pruner in self.pruners):
+            self._first_step.end()
         self._listen()
 
     def __repr__(self) -> str:
@@ -130,6 +142,11 @@ class PruningCallbacks:
 
     def _name(self, pruner: ScheduledPruner) -> str:
         return "Pruning" if len(self.pruners) == 1 else f"Pruner {self.pruners.index(pruner)}"
+
+    def _count_doubtful(self) -> None:
+        steps = self._first_step.end()
+        for pruner in self.pruners:
+            pruner.step += steps
 
     def _warn_early(self) -> None:
         for x in (x for x in self.pruners if not x.pruner.needs_groups):
@@ -148,9 +165,10 @@ class PruningCallbacks:
 
     def _find_groups(self, call: Call) -> None:
         if self._needs_groups:
-            groups = coupled_groups(self.module, on_device_of(self.module, call))
+            obstacles: Obstacles = {}
+            groups = coupled_groups(self.module, on_device_of(self.module, call), obstacles)
             for pruner in (x.pruner for x in self.pruners if x.pruner.needs_groups):
-                pruner.take_groups(groups)
+                pruner.take_groups(groups, obstacles)
             self._warn_early()
 
     def _prune_from(self, loader: Iterable[Any] | None, scheduled: ScheduledPruner) -> None:

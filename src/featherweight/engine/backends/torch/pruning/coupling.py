@@ -32,6 +32,19 @@ def pick_groups(
     ]
 
 
+def left_out(
+    groups: Sequence[ChannelGroup], pattern: Pattern, layers: Sequence[Weight], obstacles: Mapping[tuple[str, str], str]
+) -> dict[str, list[str]]:
+    """By reason, the layers whose channels are in no group. Most layers have no heads, so those need no excuse."""
+    role = "writes" if pattern.rows else "reads"
+    grouped = {_owner(x) for group in groups for x in group.slices if x.role == role}
+    found: dict[str, list[str]] = {}
+    for layer in () if pattern.heads else layers:
+        if layer.name not in grouped and (reason := obstacles.get((f"{layer.name}.weight", role))):
+            found.setdefault(reason, []).append(layer.name)
+    return found
+
+
 def units_of(root: nn.Module, groups: Sequence[ChannelGroup], multiple: int) -> list[Units]:
     return [
         Units(f"{_owner(group.slices[0])} (group {i})", group, [_weight(root, x) for x in group.slices], multiple)

@@ -85,8 +85,14 @@ class Selection:
             if not any(re.search(pattern, name) for name in layers):
                 raise InputError(
                     f"op_names has {pattern!r}, which matches no layer of the types {', '.join(self.types)}. "
-                    + _nearest(pattern, layers)
+                    + (_of_other_type(pattern, modules) or _nearest(pattern, layers))
                 )
+        if not layers:
+            kinds = sorted({type(module).__name__ for module in modules.values() if _has_weight(module)})
+            warn(
+                f"pruning_op_types ({', '.join(self.types)}) matches no layer. "
+                f"The model's layers with a weight are of the types: {', '.join(kinds) or 'none'}."
+            )
         for pattern in self.excluded:
             if not any(re.search(pattern, name) for name in modules):
                 warn(f"excluded_op_names has {pattern!r}, which matches no layer. {_nearest(pattern, layers)}")
@@ -99,6 +105,13 @@ def _matches(patterns: Iterable[str], name: str) -> bool:
 def _nearest(pattern: str, names: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(pattern, list(names), cutoff=0)
     return f"The nearest names are {', '.join(nearest)}." if nearest else "The model has none; see pruning_op_types."
+
+
+def _of_other_type(pattern: str, modules: dict[str, nn.Module]) -> str | None:
+    for name, module in modules.items():
+        if re.search(pattern, name) and _has_weight(module):
+            return f"Layer {name} has the type {type(module).__name__}: see pruning_op_types, or name other layers."
+    return None
 
 
 def _has_weight(module: nn.Module) -> bool:

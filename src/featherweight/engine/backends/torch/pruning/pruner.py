@@ -69,9 +69,12 @@ class Pruner:
     def needs_groups(self) -> bool:
         return self.spans_layers and self._groups is None and bool(self._layers)
 
-    def take_groups(self, groups: Sequence[ChannelGroup]) -> None:
+    def take_groups(self, groups: Sequence[ChannelGroup], obstacles: Mapping[tuple[str, str], str]) -> None:
         """Of all the model's groups, those that the layers are in."""
         policy = self.policy
+        side = "outputs" if policy.pattern.rows else "inputs"
+        for reason, names in coupling.left_out(groups, policy.pattern, self._layers, obstacles).items():
+            self._warn(f"The {side} of {', '.join(names)} are not pruned, since they could not be removed: {reason}.")
         self._use(coupling.pick_groups(self.root, groups, policy.pattern, self._layers, policy.selection))
 
     def see_calls(self, calls: Iterable[Call]) -> None:

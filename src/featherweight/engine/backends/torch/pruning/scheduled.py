@@ -79,6 +79,11 @@ class ScheduledPruner:
         if self.is_watching and not self._has_scored:
             self._has_scored = self.pruner.see_gradients()
 
+    def score_only(self) -> None:
+        """For a batch that is not known to be a step."""
+        self.before_optimizer()
+        self._has_scored = False
+
     @torch.no_grad()
     def after_optimizer(self) -> None:
         for parameter, value in self._frozen:
@@ -107,6 +112,11 @@ class ScheduledPruner:
             return f"its layers have no {found}" if pruner.spans_layers else "it has no layer to prune"
         if self.schedule is None:
             return None if reached else "pattern_lock found no zeros to keep. Load the pruned weights first"
+        if self.next and target and not self.step:
+            return (
+                "no training step was seen. Call on_step_begin, on_before_optimizer_step and on_step_end in the loop, "
+                "or give prepare_pruning the optimizer that trains the model"
+            )
         if self.next and target:
             return (
                 f"training took {self.step} steps, and the schedule ends at step {self.schedule.last.step}. "

@@ -20,9 +20,15 @@ from featherweight.engine.backends.torch.shrinking.verification import (
 )
 from featherweight.engine.core.channels import ChannelGroup, Slice
 
+Obstacles = dict[tuple[str, str], str]
+"""By parameter and role: why none of those channels can go."""
 
-def coupled_groups(module: nn.Module, call: Call) -> list[ChannelGroup]:
-    """In the order of the pass. Each was tried, by removing one of its units from a copy. One unit must always stay."""
+
+def coupled_groups(module: nn.Module, call: Call, obstacles: Obstacles | None = None) -> list[ChannelGroup]:
+    """In the order of the pass. Each was tried, by removing one of its units from a copy. One unit must always stay.
+
+    `obstacles` is filled in for the channels that are in no group.
+    """
     with quietly():
         module = in_float(module).eval()
         calls = probes(module, call)
@@ -46,7 +52,20 @@ def coupled_groups(module: nn.Module, call: Call) -> list[ChannelGroup]:
             except Exception:  # a size that is written into forward
                 return False
 
-        return [group for _, group in most_that_work(found, works)]
+        groups = [group for _, group in most_that_work(found, works)]
+        if obstacles is not None:
+            obstacles.update(_obstacles(ledger, [x for _, x in found if not any(x is group for group in groups)]))
+        return groups
+
+
+def _obstacles(ledger: Ledger, failed: list[ChannelGroup]) -> Obstacles:
+    found: Obstacles = {(name, role): why for name, why in ledger.frozen.items() for role in ("writes", "reads")}
+    for axis, ids in ledger.axes.items():
+        units = ledger.unit_of[ids].tolist()
+        if units and all(unit in ledger.pinned for unit in units):
+            found[axis[0], ledger.roles[axis]] = ledger.pinned[units[0]]
+    reason = "the model does not work without one of them, as when a size is written into forward"
+    return found | {(part.parameter, part.role): reason for group in failed for part in group.slices}
 
 
 def _group(ledger: Ledger, axes: list[Axis], units: np.ndarray) -> ChannelGroup:
