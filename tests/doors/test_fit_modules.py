@@ -6,7 +6,7 @@ from featherweight import InputError, PostTrainingQuantConfig, quantization
 from featherweight.config import Torch2ONNXConfig
 from featherweight.data import DataLoader, Datasets
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
-from featherweight.engine.backends.torch import kernels
+from featherweight.engine.backends.torch.integers import kernels
 from featherweight.engine.tuning import timing
 from featherweight.utils.pytorch import load
 from tests.modules import AWKWARD, Branching, Mlp, Residual, Translator, answers, batch, build, kernel_calls, sqnr

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from featherweight.config import PruningConfig, QuantizationAwareTrainingConfig, WeightPruningConfig
-from featherweight.engine.backends.torch.converted import converted_of, in_float
+from featherweight.engine.backends.torch.integers.converted import converted_of, in_float
 from featherweight.training.quantizing import AwareTraining
 from tests.doors.pruning_loop import Run, batch, network, warnings_in, zeros
 

@@ -181,3 +181,16 @@ def test_layers_that_never_ran_are_reported(caplog):
     with caplog.at_level(logging.WARNING, "featherweight"):
         finished(Branching)
     assert "No call of the model reached rare, so" in caplog.text
+
+
+def test_accumulated_batches_count_as_one_step():
+    manager = prepare_compression(Mlp(), QuantizationAwareTrainingConfig())
+    optimizer = torch.optim.SGD(manager.model.parameters(), 0.1)
+    for index, (rows, label) in enumerate(LOADER):
+        manager.callbacks.on_step_begin(index)
+        F.cross_entropy(manager.model(rows), label).backward()
+        if index % 4 == 3:
+            manager.callbacks.on_before_optimizer_step()
+            optimizer.step()
+        manager.callbacks.on_step_end()
+    assert manager.state_dict()["quantization"]["step"] == 2

@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from featherweight.config import Torch2ONNXConfig, checks, options
-from featherweight.engine.backends.torch.attachment import check_module, controller_of, unwrapped
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.converted import converted_of
-from featherweight.engine.backends.torch.export import export_onnx
+from featherweight.engine.backends.torch.exporting.export import export_onnx
+from featherweight.engine.backends.torch.integers.converted import converted_of
 from featherweight.engine.backends.torch.saving import TENSORS, save_module
-from featherweight.engine.backends.torch.simulation import Simulation
+from featherweight.engine.backends.torch.simulating.simulation import Simulation
+from featherweight.engine.backends.torch.walking.attachment import check_module, controller_of, unwrapped
 from featherweight.engine.core.errors import OrderError
 from featherweight.model import weights
 from featherweight.model.base import BaseModel

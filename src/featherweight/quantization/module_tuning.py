@@ -14,7 +14,7 @@ import torch
 
 from featherweight.config.quantizing import QuantConfig
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.converted import idle_layers, in_float
+from featherweight.engine.backends.torch.integers.converted import idle_layers, in_float
 from featherweight.engine.backends.torch.model import TorchModel
 from featherweight.engine.backends.torch.runtime import TorchRuntime
 from featherweight.engine.backends.torch.samples import SIGNATURE, Calls, recording, single_rows

@@ -12,11 +12,11 @@ import torch
 
 from featherweight.config import PostTrainingQuantConfig, checks
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.converted import convert, in_float, require_weights
-from featherweight.engine.backends.torch.program import LayerProgram, Program
-from featherweight.engine.backends.torch.rounded import Rounded
+from featherweight.engine.backends.torch.integers.converted import convert, in_float, require_weights
+from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
+from featherweight.engine.backends.torch.integers.rounded import Rounded
 from featherweight.engine.backends.torch.samples import kept, sampling
-from featherweight.engine.backends.torch.sites import Site, standard_sites
+from featherweight.engine.backends.torch.walking.sites import Site, standard_sites
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.roles import Artifact

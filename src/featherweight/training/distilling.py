@@ -17,6 +17,7 @@ from featherweight.engine.backends.torch.distillation.cache import DEFAULT_LIMIT
 from featherweight.engine.backends.torch.distillation.objectives import Layers, Logits, Objective, OwnOutputs
 from featherweight.engine.backends.torch.distillation.projections import Projections
 from featherweight.engine.backends.torch.distillation.teacher import Teacher
+from featherweight.engine.core.errors import require_version
 from featherweight.model.torch_model import PyTorchModel
 from featherweight.quantization.log import Log
 
@@ -86,11 +87,8 @@ class DistillationCallbacks:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if isinstance(state, Mapping) and state.get("version", STATE_VERSION) != STATE_VERSION:
-            raise ArgumentError(
-                f"The checkpoint's distillation state has version {state['version']}; "
-                f"this release reads {STATE_VERSION}. Upgrade featherweight."
-            )
+        if isinstance(state, Mapping):
+            require_version("The checkpoint's distillation state", state.get("version", STATE_VERSION), STATE_VERSION)
         if not isinstance(state, Mapping) or not {"has_distilled", "is_driven", "projections"} <= state.keys():
             raise ArgumentError("The checkpoint holds no distillation state. Was it saved with a DistillationConfig?")
         self._projections.restore(state["projections"])

@@ -16,6 +16,7 @@ from featherweight.config import (
     checks,
 )
 from featherweight.config.checks import ArgumentError, Config
+from featherweight.engine.core.errors import require_version
 from featherweight.model import Model, is_module
 from featherweight.quantization.log import Log
 from featherweight.training.callbacks import CallBacks
@@ -76,14 +77,9 @@ class CompressionManager:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or not {"version", "follows_optimizer"} <= state.keys():
             raise ArgumentError("Expected what CompressionManager.state_dict returned. A model's goes to the model.")
-        if state["version"] != STATE_VERSION:
-            raise ArgumentError(
-                f"The checkpoint has version {state['version']}; this release reads {STATE_VERSION}. "
-                "Upgrade featherweight."
-            )
-        if (saved := [kind for kind in _SETUP if kind in state]) != [
-            kind for kind in _SETUP if kind in self.techniques
-        ]:
+        require_version("The checkpoint", state["version"], STATE_VERSION)
+        saved = [kind for kind in _SETUP if kind in state]
+        if set(saved) != set(self.techniques):
             raise ArgumentError(
                 f"The checkpoint is of {' and '.join(saved)}, and this run of {' and '.join(self.techniques)}. "
                 "Resume with the same configs."

@@ -10,14 +10,15 @@ import torch
 
 from featherweight.config import WeightPruningConfig, checks
 from featherweight.config.checks import ArgumentError
-from featherweight.engine.backends.torch.attachment import check_module
+from featherweight.engine.backends.torch.accumulation import FirstStep
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.converted import require_float
-from featherweight.engine.backends.torch.pruning.accumulation import FirstStep
+from featherweight.engine.backends.torch.integers.converted import require_float
 from featherweight.engine.backends.torch.pruning.listening import Listener, backward_passes, on_device_of
 from featherweight.engine.backends.torch.pruning.scheduled import ScheduledPruner
 from featherweight.engine.backends.torch.samples import kept
 from featherweight.engine.backends.torch.shrinking.groups import Obstacles, coupled_groups
+from featherweight.engine.backends.torch.walking.attachment import check_module
+from featherweight.engine.core.errors import require_version
 from featherweight.engine.core.masks import TOLERANCE
 from featherweight.quantization.batches import calls_from
 from featherweight.quantization.log import Log
@@ -116,11 +117,7 @@ class PruningCallbacks:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or not {"version", "pruners"} <= state.keys():
             raise ArgumentError("Expected the state of pruning, as state_dict returned it. Is this another run's?")
-        if state["version"] != STATE_VERSION:
-            raise ArgumentError(
-                f"The checkpoint's pruning state has version {state['version']}; this release reads {STATE_VERSION}. "
-                "Upgrade featherweight."
-            )
+        require_version("The checkpoint's pruning state", state["version"], STATE_VERSION)
         if len(state["pruners"]) != len(self.pruners):
             raise ArgumentError(
                 f"The checkpoint has {len(state['pruners'])} pruners, and the config {len(self.pruners)}. "

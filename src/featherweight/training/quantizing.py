@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from featherweight.config import QuantizationAwareTrainingConfig
-from featherweight.engine.backends.torch.attachment import clone, controller_of
-from featherweight.engine.backends.torch.converted import idle_layers, require_weights
-from featherweight.engine.backends.torch.simulation import Simulation
+from featherweight.engine.backends.torch.accumulation import FirstStep
+from featherweight.engine.backends.torch.integers.converted import idle_layers, require_weights
+from featherweight.engine.backends.torch.simulating.simulation import Simulation
+from featherweight.engine.backends.torch.walking.attachment import clone, controller_of
 from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.ranges import Schedule
 from featherweight.engine.core.recipe import LayerChoice
@@ -48,6 +49,7 @@ class AwareTraining:
         counts = conf.delay, conf.freeze_ranges_after, conf.freeze_batchnorm_after
         schedule = Schedule(conf.range_method, float(conf.range_momentum), *counts)  # type: ignore[arg-type]
         self.simulation = Simulation(module, _Chooser(self.space, choices), schedule, resolve_target(None))
+        self._first_step = FirstStep(module)
 
     def on_train_begin(self) -> None:
         self.simulation.rescan()
@@ -57,8 +59,14 @@ class AwareTraining:
 
     def on_step_begin(self) -> None:
         self.simulation.begin_step()
+        self._first_step.begin_batch()
+
+    def on_before_optimizer_step(self) -> None:
+        self.simulation.step -= self._first_step.end()  # any batches before this one only accumulated
 
     def on_after_optimizer_step(self) -> None:
+        if not self._first_step.holds_back():
+            self._first_step.end()
         self.simulation.advance()
         if self.simulation.step == 1 and self.simulation.flow.sites:
             self._rules.log_unmatched()

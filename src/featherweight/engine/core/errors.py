@@ -15,3 +15,8 @@ class RuntimeFailure(FeatherweightError):
 
 class OrderError(FeatherweightError, RuntimeError):
     """A call that came too early or too late. The message names the call to make."""
+
+
+def require_version(what: str, found: object, known: int) -> None:
+    if found != known:
+        raise InputError(f"{what} has version {found}; this release reads {known}. Upgrade featherweight.")

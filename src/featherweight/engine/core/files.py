@@ -26,7 +26,10 @@ def atomic_path(destination: Path) -> Iterator[Path]:
     destination.parent.mkdir(parents=True, exist_ok=True)
     partial = destination.with_name(f".{destination.name}.{os.getpid()}.partial")
     try:
+        partial.touch()
+        usual = partial.stat().st_mode  # safetensors would leave it readable by its owner alone
         yield partial
+        partial.chmod(usual)
         partial.replace(destination)
     finally:
         partial.unlink(missing_ok=True)

@@ -24,7 +24,7 @@ from featherweight.engine.data.preprocessor import Preprocessor
 from featherweight.engine.pipeline import torch_source
 
 if TYPE_CHECKING:
-    from featherweight.engine.backends.torch.live import LiveModule
+    from featherweight.engine.backends.torch.exporting.live import LiveModule
 
 
 @dataclass

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from featherweight.engine.core.errors import InputError
 
 if TYPE_CHECKING:
-    from featherweight.engine.backends.torch.live import LiveModule
+    from featherweight.engine.backends.torch.exporting.live import LiveModule
 
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 _FROM_WEIGHTS = (
@@ -52,8 +52,8 @@ def open_live(
             raise InputError("example_inputs is for a torch.nn.Module; this model declares its inputs. Leave it out.")
         return None
     _require_torch("A PyTorch module")
-    from featherweight.engine.backends.torch.examples import Columns
-    from featherweight.engine.backends.torch.live import LiveModule
+    from featherweight.engine.backends.torch.exporting.examples import Columns
+    from featherweight.engine.backends.torch.exporting.live import LiveModule
 
     return LiveModule(module, data, example_inputs, Columns(input_columns, label_column))
 
@@ -63,7 +63,7 @@ def write_program(program: object, name: str, path: Path) -> None:
     if isinstance(program, Path) and not program.is_file():
         raise InputError(f"Expected a .pt2 file at {program}, but found no file there. Check the path.")
     _require_torch(name)
-    from featherweight.engine.backends.torch.programs import export_program, load_program
+    from featherweight.engine.backends.torch.exporting.programs import export_program, load_program
 
     export_program(load_program(program) if isinstance(program, Path) else program, name, path)
 

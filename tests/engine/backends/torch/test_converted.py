@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from featherweight.engine.backends.torch import kernels
-from featherweight.engine.backends.torch.integer_weight import IntegerWeight
+from featherweight.engine.backends.torch.integers import kernels
+from featherweight.engine.backends.torch.integers.integer_weight import IntegerWeight
 from featherweight.engine.core.errors import InputError, OrderError
 from tests.modules import (
     AWKWARD,

@@ -6,7 +6,7 @@ import torch
 from featherweight import InputError
 from featherweight.config import Torch2ONNXConfig
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
-from featherweight.engine.backends.torch.converted import converted_of
+from featherweight.engine.backends.torch.integers.converted import converted_of
 from featherweight.engine.tuning.layer_times import count_kernels
 from tests.modules import (
     Functional,

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from featherweight.engine.backends.torch.fake import FakeWeights, fake_activation, fake_relu
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.program import LayerProgram
-from featherweight.engine.backends.torch.rounded import Rounded
+from featherweight.engine.backends.torch.integers.program import LayerProgram
+from featherweight.engine.backends.torch.integers.rounded import Rounded
+from featherweight.engine.backends.torch.simulating.fake import FakeWeights, fake_activation, fake_relu
+from featherweight.engine.backends.torch.walking.layout import Layout
 from featherweight.engine.core.scheme import ACTIVATIONS, WEIGHTS, Scheme
 
 LAYOUTS = [

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from featherweight import InputError
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.float_export import convert_opset, export_module
+from featherweight.engine.backends.torch.exporting.float_export import convert_opset, export_module
 
 
 class Forward(nn.Module):

@@ -98,3 +98,8 @@ def test_a_float_checkpoint_of_the_same_name_is_never_overwritten(tmp_path):
     with pytest.raises(InputError, match="another folder"):
         finished(Mlp).save(tmp_path)
     assert checkpoint.read_bytes() == before
+
+
+def test_both_files_are_as_readable_as_any_new_file(saved):
+    (saved / "plain").touch()
+    assert len({file.stat().st_mode for file in saved.iterdir()}) == 1

@@ -11,7 +11,7 @@ from torch import nn
 
 from featherweight import InputError
 from featherweight.config import QuantizationAwareTrainingConfig
-from featherweight.engine.backends.torch.attachment import controller_of
+from featherweight.engine.backends.torch.walking.attachment import controller_of
 from featherweight.training import prepare_compression
 from featherweight.utils.constant import FP32
 from tests.modules import (

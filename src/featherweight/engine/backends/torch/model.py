@@ -13,19 +13,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from featherweight.engine.backends.torch.attachment import Watcher, clone
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.converted import convert, in_float
-from featherweight.engine.backends.torch.float_export import evaluating
-from featherweight.engine.backends.torch.flow import Flow
-from featherweight.engine.backends.torch.operators import Product
-from featherweight.engine.backends.torch.program import LayerProgram, Program
-from featherweight.engine.backends.torch.recording import RecordingWalk
-from featherweight.engine.backends.torch.rounded import Rounded
+from featherweight.engine.backends.torch.exporting.float_export import evaluating
+from featherweight.engine.backends.torch.integers.converted import convert, in_float
+from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
+from featherweight.engine.backends.torch.integers.rounded import Rounded
 from featherweight.engine.backends.torch.samples import SIGNATURE, Calls, to_array
 from featherweight.engine.backends.torch.saving import save_module
-from featherweight.engine.backends.torch.sites import Site
-from featherweight.engine.backends.torch.walk import Link, Variable
+from featherweight.engine.backends.torch.walking.attachment import Watcher, clone
+from featherweight.engine.backends.torch.walking.flow import Flow
+from featherweight.engine.backends.torch.walking.operators import Product
+from featherweight.engine.backends.torch.walking.recording import RecordingWalk
+from featherweight.engine.backends.torch.walking.sites import Site
+from featherweight.engine.backends.torch.walking.walk import Link, Variable
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Graph, Layer, with_ends
 from featherweight.engine.core.plan import Plan

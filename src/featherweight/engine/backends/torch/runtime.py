@@ -14,13 +14,13 @@ from pathlib import Path
 import torch
 
 from featherweight.engine.backends.torch.calls import tensors_in
-from featherweight.engine.backends.torch.converted import Converted, converted_of
-from featherweight.engine.backends.torch.integer_walk import IntegerWalk
-from featherweight.engine.backends.torch.operators import Product
-from featherweight.engine.backends.torch.program import Program
+from featherweight.engine.backends.torch.integers.converted import Converted, converted_of
+from featherweight.engine.backends.torch.integers.integer_walk import IntegerWalk
+from featherweight.engine.backends.torch.integers.program import Program
 from featherweight.engine.backends.torch.samples import Calls, to_array
 from featherweight.engine.backends.torch.saving import read_state, restored
-from featherweight.engine.backends.torch.walk import Visit
+from featherweight.engine.backends.torch.walking.operators import Product
+from featherweight.engine.backends.torch.walking.walk import Visit
 from featherweight.engine.core.roles import Kernel
 from featherweight.engine.core.signature import Arrays
 

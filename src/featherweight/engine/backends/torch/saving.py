@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import nn
 
-from featherweight.engine.backends.torch.converted import (
+from featherweight.engine.backends.torch.integers.converted import (
     PLAN_KEY,
     PLAN_VERSION,
     attach,

@@ -8,12 +8,12 @@ from torch import nn
 
 import featherweight
 from featherweight.config import QuantizationAwareTrainingConfig, Torch2ONNXConfig
-from featherweight.engine.backends.torch.converted import converted_of
-from featherweight.engine.backends.torch.integer_walk import IntegerWalk
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.program import LayerProgram
-from featherweight.engine.backends.torch.rounded import Rounded
+from featherweight.engine.backends.torch.integers.converted import converted_of
+from featherweight.engine.backends.torch.integers.integer_walk import IntegerWalk
+from featherweight.engine.backends.torch.integers.program import LayerProgram
+from featherweight.engine.backends.torch.integers.rounded import Rounded
 from featherweight.engine.backends.torch.shrinking.integers import cut_rounded
+from featherweight.engine.backends.torch.walking.layout import Layout
 from featherweight.engine.core.errors import OrderError
 from featherweight.engine.core.scheme import Scheme
 from featherweight.engine.pipeline.shrink import shrink

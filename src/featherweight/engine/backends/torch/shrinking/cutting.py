@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from featherweight.engine.backends.torch.attachment import clone
-from featherweight.engine.backends.torch.integer_weight import IntegerWeight, as_parameter
+from featherweight.engine.backends.torch.integers.integer_weight import IntegerWeight, as_parameter
 from featherweight.engine.backends.torch.shrinking import resizing
 from featherweight.engine.backends.torch.shrinking.integers import Kept, cut_rounded, take
 from featherweight.engine.backends.torch.shrinking.ledger import Ledger, Read
+from featherweight.engine.backends.torch.walking.attachment import clone
 
 
 def cut(

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.converted import in_float
+from featherweight.engine.backends.torch.integers.converted import in_float
 from featherweight.engine.backends.torch.shrinking.cutting import cut
 from featherweight.engine.backends.torch.shrinking.ledger import Axis, Ledger
 from featherweight.engine.backends.torch.shrinking.tracing import quietly, trace

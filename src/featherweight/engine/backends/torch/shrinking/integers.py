@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from featherweight.engine.backends.torch.attachment import clone
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.converted import Converted, converted_of
-from featherweight.engine.backends.torch.fake import fake_activation
-from featherweight.engine.backends.torch.integer_walk import IntegerWalk
-from featherweight.engine.backends.torch.operators import Product
-from featherweight.engine.backends.torch.rounded import Rounded
+from featherweight.engine.backends.torch.integers.converted import Converted, converted_of
+from featherweight.engine.backends.torch.integers.integer_walk import IntegerWalk
+from featherweight.engine.backends.torch.integers.rounded import Rounded
 from featherweight.engine.backends.torch.shrinking.verification import answers
-from featherweight.engine.backends.torch.walk import Visit
+from featherweight.engine.backends.torch.simulating.fake import fake_activation
+from featherweight.engine.backends.torch.walking.attachment import clone
+from featherweight.engine.backends.torch.walking.operators import Product
+from featherweight.engine.backends.torch.walking.walk import Visit
 from featherweight.engine.core.rounding import PAIR_LIMIT
 
 Kept = dict[int, np.ndarray]

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from featherweight.engine.backends.torch.operators import Operation
 from featherweight.engine.backends.torch.shrinking.ledger import FIXED, Ledger, Role
+from featherweight.engine.backends.torch.walking.operators import Operation
 
 
 class Opaque(Exception):

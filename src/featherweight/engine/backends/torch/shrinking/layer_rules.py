@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.operators import Operation, Product
 from featherweight.engine.backends.torch.shrinking.labels import Label, Labels, Opaque, argument, on_axis
 from featherweight.engine.backends.torch.shrinking.ledger import Read
+from featherweight.engine.backends.torch.walking.layout import Layout
+from featherweight.engine.backends.torch.walking.operators import Operation, Product
 
 
 def layer(labels: Labels, product: Product) -> Label:

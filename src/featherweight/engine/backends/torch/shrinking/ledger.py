@@ -14,7 +14,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from featherweight.engine.backends.torch.layout import Layout
+from featherweight.engine.backends.torch.walking.layout import Layout
 
 Role = Literal["writes", "follows", "reads"]
 Axis = tuple[str, int]

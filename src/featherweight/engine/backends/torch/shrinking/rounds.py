@@ -9,9 +9,8 @@ from functools import partial
 import numpy as np
 from torch import nn
 
-from featherweight.engine.backends.torch.attachment import check_module, clone, controller_of
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.converted import converted_of, in_float
+from featherweight.engine.backends.torch.integers.converted import converted_of, in_float
 from featherweight.engine.backends.torch.shrinking import verification
 from featherweight.engine.backends.torch.shrinking.choosing import needed
 from featherweight.engine.backends.torch.shrinking.cutting import cut
@@ -20,7 +19,8 @@ from featherweight.engine.backends.torch.shrinking.ledger import Axis, Ledger
 from featherweight.engine.backends.torch.shrinking.report import ShrinkReport
 from featherweight.engine.backends.torch.shrinking.tracing import quietly, trace
 from featherweight.engine.backends.torch.shrinking.verification import agree, answers, distances
-from featherweight.engine.backends.torch.simulation import Simulation
+from featherweight.engine.backends.torch.simulating.simulation import Simulation
+from featherweight.engine.backends.torch.walking.attachment import check_module, clone, controller_of
 from featherweight.engine.core.errors import InputError, OrderError
 
 # A converted module may move by this many times its own quantization noise, plus a share of its outputs.

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from featherweight.engine.backends.torch.calls import tensors_in
-from featherweight.engine.backends.torch.operators import Operation
 from featherweight.engine.backends.torch.shrinking.labels import Label, Labels, Opaque, argument, on_axis, throughout
+from featherweight.engine.backends.torch.walking.operators import Operation
 
 MOVES = """
     view reshape flatten unflatten squeeze unsqueeze permute transpose swapaxes movedim moveaxis t T mT expand repeat

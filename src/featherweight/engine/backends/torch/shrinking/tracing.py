@@ -12,14 +12,14 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from featherweight.engine.backends.torch import operators
-from featherweight.engine.backends.torch.attachment import clone
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.operators import Function, Operation, Product
 from featherweight.engine.backends.torch.shrinking import layer_rules, shape_rules, value_rules
 from featherweight.engine.backends.torch.shrinking.labels import Label, Labels, Opaque, argument
 from featherweight.engine.backends.torch.shrinking.ledger import Ledger, Reshape
 from featherweight.engine.backends.torch.shrinking.shape_rules import Size
+from featherweight.engine.backends.torch.walking import operators
+from featherweight.engine.backends.torch.walking.attachment import clone
+from featherweight.engine.backends.torch.walking.operators import Function, Operation, Product
 
 Rule = Callable[[Labels, Operation], Label | list[Label] | None]
 

@@ -8,8 +8,8 @@ from functools import reduce
 import numpy as np
 import torch
 
-from featherweight.engine.backends.torch.operators import Operation
 from featherweight.engine.backends.torch.shrinking.labels import Label, Labels, Opaque, argument, throughout
+from featherweight.engine.backends.torch.walking.operators import Operation
 
 ELEMENTWISE = """
     add radd sub rsub subtract mul rmul multiply div divide truediv rtruediv rdiv true_divide neg abs pow rpow square

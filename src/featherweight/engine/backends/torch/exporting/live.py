@@ -16,11 +16,11 @@ from torch.utils._pytree import tree_map_only
 
 from featherweight.engine.backends.onnx.files import signature_of, write_standalone
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.examples import ADVICE, Columns, calls_in
-from featherweight.engine.backends.torch.export_axes import FixedAxis
-from featherweight.engine.backends.torch.export_names import name_inputs, name_outputs
-from featherweight.engine.backends.torch.float_export import export_module, with_tensors
-from featherweight.engine.backends.torch.reference import answer, to_array, verify
+from featherweight.engine.backends.torch.exporting.examples import ADVICE, Columns, calls_in
+from featherweight.engine.backends.torch.exporting.export_axes import FixedAxis
+from featherweight.engine.backends.torch.exporting.export_names import name_inputs, name_outputs
+from featherweight.engine.backends.torch.exporting.float_export import export_module, with_tensors
+from featherweight.engine.backends.torch.exporting.reference import answer, to_array, verify
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
 from featherweight.engine.data.dataset import Dataset

@@ -12,11 +12,11 @@ import onnx_ir as ir
 import torch
 
 from featherweight.engine.backends.onnx.opsets import check_opset, convert_opset
-from featherweight.engine.backends.torch import export_axes, export_names
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.export_axes import DynamicAxes, Labels
-from featherweight.engine.backends.torch.export_errors import refusal, silence
-from featherweight.engine.backends.torch.export_recurrent import RecurrentOperators
+from featherweight.engine.backends.torch.exporting import export_axes, export_names
+from featherweight.engine.backends.torch.exporting.export_axes import DynamicAxes, Labels
+from featherweight.engine.backends.torch.exporting.export_errors import refusal, silence
+from featherweight.engine.backends.torch.exporting.export_recurrent import RecurrentOperators
 from featherweight.engine.core.errors import InputError
 
 __all__ = ["convert_opset", "evaluating", "export_module", "with_tensors"]

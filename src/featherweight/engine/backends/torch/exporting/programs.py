@@ -10,10 +10,10 @@ import torch
 
 from featherweight.engine.backends.onnx.files import write_standalone
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.export_errors import first_line, silence
-from featherweight.engine.backends.torch.export_names import name_inputs
-from featherweight.engine.backends.torch.float_export import export_module
-from featherweight.engine.backends.torch.reference import answer, verify
+from featherweight.engine.backends.torch.exporting.export_errors import first_line, silence
+from featherweight.engine.backends.torch.exporting.export_names import name_inputs
+from featherweight.engine.backends.torch.exporting.float_export import export_module
+from featherweight.engine.backends.torch.exporting.reference import answer, verify
 from featherweight.engine.core.errors import InputError
 
 _SAVE = "torch.export.save(torch.export.export(model.eval(), example_inputs), 'model.pt2')"

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 import torch.nn.functional as F
 
-from featherweight.engine.backends.torch.checkpointing import resumable_checkpoints
-from featherweight.engine.backends.torch.fake import FakeWeights, Learner, fake_activation, fake_relu
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.operators import Function, Product
-from featherweight.engine.backends.torch.program import LayerProgram
-from featherweight.engine.backends.torch.recording import RecordingWalk
-from featherweight.engine.backends.torch.sites import Site
-from featherweight.engine.backends.torch.walk import Link, Variable
+from featherweight.engine.backends.torch.integers.program import LayerProgram
+from featherweight.engine.backends.torch.simulating.fake import FakeWeights, Learner, fake_activation, fake_relu
+from featherweight.engine.backends.torch.walking.checkpointing import resumable_checkpoints
+from featherweight.engine.backends.torch.walking.layout import Layout
+from featherweight.engine.backends.torch.walking.operators import Function, Product
+from featherweight.engine.backends.torch.walking.recording import RecordingWalk
+from featherweight.engine.backends.torch.walking.sites import Site
+from featherweight.engine.backends.torch.walking.walk import Link, Variable
 from featherweight.engine.core.ranges import LearnedGain
 
 if TYPE_CHECKING:
-    from featherweight.engine.backends.torch.simulation import Simulation
+    from featherweight.engine.backends.torch.simulating.simulation import Simulation
 
 
 def weight_gain_key(site: Site, layer: LayerProgram) -> str:

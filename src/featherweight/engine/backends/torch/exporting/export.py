@@ -16,14 +16,14 @@ from featherweight.engine.backends.onnx.files import publish, write_standalone
 from featherweight.engine.backends.onnx.markers import quantize_marked
 from featherweight.engine.backends.onnx.opsets import check_opset, convert_opset
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
-from featherweight.engine.backends.torch.attachment import Watcher, clone
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.converted import Converted, converted_of, in_float
-from featherweight.engine.backends.torch.float_export import evaluating, export_module
-from featherweight.engine.backends.torch.integer_walk import Decision, IntegerWalk
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.marking_walk import MarkingWalk, Script
-from featherweight.engine.backends.torch.walk import Link, Visit
+from featherweight.engine.backends.torch.exporting.float_export import evaluating, export_module
+from featherweight.engine.backends.torch.exporting.marking_walk import MarkingWalk, Script
+from featherweight.engine.backends.torch.integers.converted import Converted, converted_of, in_float
+from featherweight.engine.backends.torch.integers.integer_walk import Decision, IntegerWalk
+from featherweight.engine.backends.torch.walking.attachment import Watcher, clone
+from featherweight.engine.backends.torch.walking.layout import Layout
+from featherweight.engine.backends.torch.walking.walk import Link, Visit
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.target import resolve_target

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from featherweight.engine.backends.torch.export_names import distinct
+from featherweight.engine.backends.torch.exporting.export_names import distinct
 from featherweight.engine.core.errors import InputError
 
 DynamicAxes = Mapping[str, Mapping[int, str] | Sequence[int]]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.program import LayerProgram
+from featherweight.engine.backends.torch.integers.program import LayerProgram
+from featherweight.engine.backends.torch.walking.layout import Layout
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.rounding import round_to_nearest, weight_grid
 from featherweight.engine.core.scheme import Grid

@@ -20,10 +20,10 @@ import torch
 from torch.nn.utils.parametrize import ParametrizationList
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from featherweight.engine.backends.torch import operators
-from featherweight.engine.backends.torch.attachment import Controller
 from featherweight.engine.backends.torch.calls import tensors_in
-from featherweight.engine.backends.torch.operators import Function, LinkKind, Operation, Product
+from featherweight.engine.backends.torch.walking import operators
+from featherweight.engine.backends.torch.walking.attachment import Controller
+from featherweight.engine.backends.torch.walking.operators import Function, LinkKind, Operation, Product
 from featherweight.engine.core.graph import SMALLEST_EMBEDDING
 
 _VIEWS = frozenset({"t", "get", "transpose", "permute", "split", "split_with_sizes", "chunk", "narrow", "getitem"})

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from featherweight.engine.backends.torch.operators import LinkKind
-from featherweight.engine.backends.torch.sites import Site
+from featherweight.engine.backends.torch.walking.operators import LinkKind
+from featherweight.engine.backends.torch.walking.sites import Site
 from featherweight.engine.core.graph import Graph, Layer, Node, Role
 from featherweight.engine.core.placement import Placement, place
 

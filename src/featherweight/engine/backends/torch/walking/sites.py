@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from featherweight.engine.backends.torch.layout import Layout, Order
-from featherweight.engine.backends.torch.walk import Visit
+from featherweight.engine.backends.torch.walking.layout import Layout, Order
+from featherweight.engine.backends.torch.walking.walk import Visit
 from featherweight.engine.core.graph import SMALLEST_EMBEDDING, Layer, LayerKind, Mode
 
 

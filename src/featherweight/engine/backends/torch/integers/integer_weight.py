@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.rounded import Rounded
+from featherweight.engine.backends.torch.integers.rounded import Rounded
+from featherweight.engine.backends.torch.walking.layout import Layout
 from featherweight.engine.core.errors import OrderError
 
 aten = torch.ops.aten

@@ -11,16 +11,16 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from featherweight.engine.backends.torch.attachment import Controller
 from featherweight.engine.backends.torch.calls import tensors_in
-from featherweight.engine.backends.torch.converted import convert
-from featherweight.engine.backends.torch.flow import Flow, Wiring
-from featherweight.engine.backends.torch.program import LayerProgram, Program
-from featherweight.engine.backends.torch.rounded import Rounded
-from featherweight.engine.backends.torch.simulated_walk import SimulatedWalk, weight_gain_key
-from featherweight.engine.backends.torch.sites import Site
-from featherweight.engine.backends.torch.walk import repeated
-from featherweight.engine.core.errors import InputError, OrderError
+from featherweight.engine.backends.torch.integers.converted import convert
+from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
+from featherweight.engine.backends.torch.integers.rounded import Rounded
+from featherweight.engine.backends.torch.simulating.simulated_walk import SimulatedWalk, weight_gain_key
+from featherweight.engine.backends.torch.walking.attachment import Controller
+from featherweight.engine.backends.torch.walking.flow import Flow, Wiring
+from featherweight.engine.backends.torch.walking.sites import Site
+from featherweight.engine.backends.torch.walking.walk import repeated
+from featherweight.engine.core.errors import InputError, OrderError, require_version
 from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.plan import Quantizer
 from featherweight.engine.core.ranges import LearnedGain, MovingRange, Schedule
@@ -151,11 +151,7 @@ class Simulation(Controller):
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        if state["version"] != STATE_VERSION:
-            raise InputError(
-                f"The checkpoint's quantization state has version {state['version']}; "
-                f"this release reads {STATE_VERSION}. Upgrade featherweight."
-            )
+        require_version("The checkpoint's quantization state", state["version"], STATE_VERSION)
         flow = Flow.from_json(state["flow"])
         for site in (site for site in flow.sites.values() if site.module not in self.modules):
             raise InputError(f"The checkpoint has a layer {site.name}, and this model has none. Is it another model's?")

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from featherweight.engine.backends.torch.kernels import Integers, Kernel
+from featherweight.engine.backends.torch.integers.kernels import Integers, Kernel
 from featherweight.engine.core.plan import Quantizer
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.export_names import parameters_of
+from featherweight.engine.backends.torch.exporting.export_names import parameters_of
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.fitting import LABEL_NAMES, listing
 from featherweight.engine.data.readers.items import is_tensor, to_numpy

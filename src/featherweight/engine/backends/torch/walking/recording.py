@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from featherweight.engine.backends.torch import operators
-from featherweight.engine.backends.torch.attachment import Controller
 from featherweight.engine.backends.torch.calls import tensors_in
-from featherweight.engine.backends.torch.flow import Flow
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.operators import Operation, Product
-from featherweight.engine.backends.torch.sites import Site
-from featherweight.engine.backends.torch.walk import Link, Tag, Variable, Visit, Walk
+from featherweight.engine.backends.torch.walking import operators
+from featherweight.engine.backends.torch.walking.attachment import Controller
+from featherweight.engine.backends.torch.walking.flow import Flow
+from featherweight.engine.backends.torch.walking.layout import Layout
+from featherweight.engine.backends.torch.walking.operators import Operation, Product
+from featherweight.engine.backends.torch.walking.sites import Site
+from featherweight.engine.backends.torch.walking.walk import Link, Tag, Variable, Visit, Walk
 
 
 class RecordingWalk(Walk):

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 import torch.utils.checkpoint as library
 
-from featherweight.engine.backends.torch.attachment import active_walks, walking
 from featherweight.engine.backends.torch.calls import tensors_in
+from featherweight.engine.backends.torch.walking.attachment import active_walks, walking
 
 _lock = threading.Lock()
 _users = 0

@@ -12,14 +12,14 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from featherweight.engine.backends.torch.attachment import Controller, check_module, clone, controller_of
-from featherweight.engine.backends.torch.integer_walk import IntegerWalk
-from featherweight.engine.backends.torch.integer_weight import IntegerWeight, as_parameter
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.program import LayerProgram, Program
-from featherweight.engine.backends.torch.rounded import ARRAYS, Rounded
-from featherweight.engine.backends.torch.sites import Site, standard_sites
-from featherweight.engine.core.errors import InputError
+from featherweight.engine.backends.torch.integers.integer_walk import IntegerWalk
+from featherweight.engine.backends.torch.integers.integer_weight import IntegerWeight, as_parameter
+from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
+from featherweight.engine.backends.torch.integers.rounded import ARRAYS, Rounded
+from featherweight.engine.backends.torch.walking.attachment import Controller, check_module, clone, controller_of
+from featherweight.engine.backends.torch.walking.layout import Layout
+from featherweight.engine.backends.torch.walking.sites import Site, standard_sites
+from featherweight.engine.core.errors import InputError, require_version
 
 PLAN_VERSION = 1
 # In a converted module's state dict: the plan's JSON, as bytes in a tensor.
@@ -136,10 +136,7 @@ def encode_plan(plan: Mapping[str, Any]) -> torch.Tensor:
 
 def decode_plan(encoded: torch.Tensor) -> dict[str, Any]:
     plan = json.loads(encoded.cpu().numpy().tobytes())
-    if plan["version"] != PLAN_VERSION:
-        raise InputError(
-            f"The saved model has version {plan['version']}; this release reads {PLAN_VERSION}. Upgrade featherweight."
-        )
+    require_version("The saved model", plan["version"], PLAN_VERSION)
     return plan
 
 

@@ -13,7 +13,7 @@ import torch
 from featherweight.engine.core.errors import InputError
 
 if TYPE_CHECKING:
-    from featherweight.engine.backends.torch.walk import Walk
+    from featherweight.engine.backends.torch.walking.walk import Walk
 
 
 class _Active(threading.local):

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from featherweight.engine.backends.torch.fake import levels
-from featherweight.engine.backends.torch.rounded import Rounded
+from featherweight.engine.backends.torch.integers.rounded import Rounded
+from featherweight.engine.backends.torch.simulating.fake import levels
 from featherweight.engine.core.plan import Quantizer
 from featherweight.engine.core.rounding import PAIR_LIMIT
 from featherweight.engine.core.window import Window

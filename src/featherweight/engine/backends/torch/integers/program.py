@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, get_args
 
-from featherweight.engine.backends.torch.flow import Wiring
-from featherweight.engine.backends.torch.sites import Site
-from featherweight.engine.backends.torch.walk import repeated
+from featherweight.engine.backends.torch.walking.flow import Wiring
+from featherweight.engine.backends.torch.walking.sites import Site
+from featherweight.engine.backends.torch.walking.walk import repeated
 from featherweight.engine.core.graph import Mode
 from featherweight.engine.core.plan import Quantizer
 from featherweight.engine.core.recipe import LayerChoice

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from featherweight.engine.backends.onnx.markers import DOMAIN, LAYER, QUANTIZER, MarkedLayer
-from featherweight.engine.backends.torch import operators
-from featherweight.engine.backends.torch.attachment import Controller
-from featherweight.engine.backends.torch.export_recurrent import gate_order
-from featherweight.engine.backends.torch.operators import Operation, Product
-from featherweight.engine.backends.torch.program import Program
-from featherweight.engine.backends.torch.rounded import Rounded
-from featherweight.engine.backends.torch.walk import Link, Visit, Walk
+from featherweight.engine.backends.torch.exporting.export_recurrent import gate_order
+from featherweight.engine.backends.torch.integers.program import Program
+from featherweight.engine.backends.torch.integers.rounded import Rounded
+from featherweight.engine.backends.torch.walking import operators
+from featherweight.engine.backends.torch.walking.attachment import Controller
+from featherweight.engine.backends.torch.walking.operators import Operation, Product
+from featherweight.engine.backends.torch.walking.walk import Link, Visit, Walk
 from featherweight.engine.core.graph import Mode
 from featherweight.engine.core.signature import Arrays
 

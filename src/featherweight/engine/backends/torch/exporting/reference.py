@@ -11,8 +11,8 @@ import torch
 
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.export_errors import first_line, silence
-from featherweight.engine.backends.torch.float_export import evaluating, with_tensors
+from featherweight.engine.backends.torch.exporting.export_errors import first_line, silence
+from featherweight.engine.backends.torch.exporting.float_export import evaluating, with_tensors
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 
 _TOLERANCE = 1e-2  # of an output's largest value; a GPU's TF32 products alone differ by 0.1%

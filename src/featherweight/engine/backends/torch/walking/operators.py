@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 import torch.nn.functional as F
 
-from featherweight.engine.backends.torch.layout import Layout, Order
+from featherweight.engine.backends.torch.walking.layout import Layout, Order
 from featherweight.engine.core.graph import LayerKind
 from featherweight.engine.core.window import Window
 

@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from featherweight.engine.backends.torch import operators
-from featherweight.engine.backends.torch.fake import fake_activation
-from featherweight.engine.backends.torch.held import Convolution, Floats, Held, Holder, quantized, stand_in
-from featherweight.engine.backends.torch.integer_weight import IntegerWeight
-from featherweight.engine.backends.torch.kernels import Integers, Kernel
-from featherweight.engine.backends.torch.layout import Layout
-from featherweight.engine.backends.torch.operators import Operation, Product
-from featherweight.engine.backends.torch.program import Program
-from featherweight.engine.backends.torch.rounded import Rounded
-from featherweight.engine.backends.torch.walk import Link, Visit, Walk
+from featherweight.engine.backends.torch.integers.held import Convolution, Floats, Held, Holder, quantized, stand_in
+from featherweight.engine.backends.torch.integers.integer_weight import IntegerWeight
+from featherweight.engine.backends.torch.integers.kernels import Integers, Kernel
+from featherweight.engine.backends.torch.integers.program import Program
+from featherweight.engine.backends.torch.integers.rounded import Rounded
+from featherweight.engine.backends.torch.simulating.fake import fake_activation
+from featherweight.engine.backends.torch.walking import operators
+from featherweight.engine.backends.torch.walking.layout import Layout
+from featherweight.engine.backends.torch.walking.operators import Operation, Product
+from featherweight.engine.backends.torch.walking.walk import Link, Visit, Walk
 from featherweight.engine.core.graph import INTEGER_MODES, Mode
 from featherweight.engine.core.plan import Quantizer
 from featherweight.engine.core.scheme import ACTIVATIONS, activation_grid
 
 if TYPE_CHECKING:
-    from featherweight.engine.backends.torch.converted import Converted
+    from featherweight.engine.backends.torch.integers.converted import Converted
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from featherweight.engine.backends.torch.layout import Layout
+from featherweight.engine.backends.torch.walking.layout import Layout
 from featherweight.engine.core.rounding import PAIR_LIMIT
 from featherweight.engine.core.scheme import SMALLEST_SCALE, Scheme
 

@@ -1,0 +1,1 @@
+"""Modules and exported programs on their way to ONNX."""

@@ -1,0 +1,1 @@
+"""The converted module: integer weights, and the kernels that run them."""
