@@ -5,6 +5,7 @@ import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+from featherweight.config import options
 from featherweight.engine.backends.onnx.model import OnnxModel
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.progress import Progress
@@ -41,4 +42,14 @@ class Lab:
 
 @pytest.fixture
 def lab(tmp_path):
-    return lambda case, **options: Lab(case, tmp_path, **options)
+    return lambda case, **settings: Lab(case, tmp_path, **settings)
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path_factory):
+    """Keeps each test's histories out of the working directory, and its process-wide options from the next test."""
+    before = dict(vars(options))
+    options.workspace = folder = tmp_path_factory.mktemp("workspace")
+    yield folder
+    vars(options).clear()
+    vars(options).update(before)
