@@ -8,16 +8,15 @@ from typing import Any
 from featherweight.config import checks
 from featherweight.config.checks import Config, Setting
 from featherweight.config.criteria import AccuracyCriterion, TuningCriterion
+from featherweight.config.frameworks import BACKENDS, DEVICES
 from featherweight.config.operators import operator_configs
-
-_BACKENDS = "default", "ipex", "itex", *(f"onnxrt_{name}_ep" for name in ("trt", "cuda", "dnnl", "dml"))
 
 
 class QuantConfig(Config):
     """The defaults are in the subclasses' signatures, where users look for them."""
 
-    device = Setting(checks.one_of("cpu", "gpu", "npu", "xpu"))
-    backend = Setting(checks.one_of(*_BACKENDS))
+    device = Setting(checks.one_of(*DEVICES))
+    backend = Setting(checks.one_of(*BACKENDS))
     inputs = Setting(checks.list_of(checks.text, empty=True))
     outputs = Setting(checks.list_of(checks.text, empty=True))
     op_type_dict = Setting(checks.optional(operator_configs))
