@@ -9,9 +9,25 @@ from featherweight._version import __version__
 from featherweight.engine.core.errors import FeatherweightError, InputError
 
 if TYPE_CHECKING:
-    from featherweight import compression, config, data, experimental, metric, model, quantization, training, utils
+    from featherweight import (
+        adaptor,
+        benchmark,
+        compression,
+        conf,
+        config,
+        data,
+        experimental,
+        metric,
+        mix_precision,
+        model,
+        quantization,
+        training,
+        utils,
+    )
+    from featherweight import mindspore as mindspore
     from featherweight.config import (
         DistillationConfig,
+        MixedPrecisionConfig,
         PostTrainingQuantConfig,
         QuantizationAwareTrainingConfig,
         WeightPruningConfig,
@@ -21,6 +37,7 @@ if TYPE_CHECKING:
     from featherweight.engine.pipeline.shrink import shrink
     from featherweight.metric import METRICS, BaseMetric, Metric
     from featherweight.model import Model
+    from featherweight.utils import set_random_seed, set_resume_from, set_tensorboard, set_workspace
 
 __all__ = [
     "METRICS",
@@ -29,20 +46,29 @@ __all__ = [
     "FeatherweightError",
     "InputError",
     "Metric",
+    "MixedPrecisionConfig",
     "Model",
     "PostTrainingQuantConfig",
     "QuantizationAwareTrainingConfig",
     "Result",
     "WeightPruningConfig",
     "__version__",
+    "adaptor",
+    "benchmark",
     "compress",
     "compression",
+    "conf",
     "config",
     "data",
     "experimental",
     "metric",
+    "mix_precision",
     "model",
     "quantization",
+    "set_random_seed",
+    "set_resume_from",
+    "set_tensorboard",
+    "set_workspace",
     "shrink",
     "training",
     "utils",
@@ -56,13 +82,19 @@ _HOMES = {
     "QuantizationAwareTrainingConfig": "config",
     "DistillationConfig": "config",
     "WeightPruningConfig": "config",
+    "MixedPrecisionConfig": "config",
     "shrink": "engine.pipeline.shrink",
     "Model": "model",
     "BaseMetric": "metric",
     "METRICS": "metric",
     "Metric": "metric",
+    "set_random_seed": "utils",
+    "set_resume_from": "utils",
+    "set_tensorboard": "utils",
+    "set_workspace": "utils",
 }
-_SUBMODULES = "compression", "config", "data", "experimental", "metric", "model", "quantization", "training", "utils"
+# `mindspore` is not in `__all__`: a star import would need that framework, and hide it behind our package.
+_SUBMODULES = {*__all__, "mindspore"} - {*_HOMES, *globals()}
 
 
 def __getattr__(name: str) -> Any:

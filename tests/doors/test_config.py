@@ -7,6 +7,8 @@ import pytest
 import featherweight
 from featherweight.config import (
     AccuracyCriterion,
+    BenchmarkConfig,
+    MixedPrecisionConfig,
     PostTrainingQuantConfig,
     QuantizationAwareTrainingConfig,
     Torch2ONNXConfig,
@@ -157,9 +159,30 @@ def test_export_config_keeps_extra_keywords_and_both_forms_of_axes():
 
 def test_options_are_checked_and_create_no_folder(tmp_path, monkeypatch):
     assert (options.random_seed, options.resume_from, options.tensorboard) == (1978, None, False)
-    assert options.workspace.startswith("./nc_workspace/")
+    assert type(options)().workspace.startswith("./nc_workspace/")
     monkeypatch.setattr(options, "workspace", tmp_path / "new")
     assert options.workspace == str(tmp_path / "new") and not any(tmp_path.iterdir())
     for name, value in {"random_seed": "1", "workspace": None, "resume_from": 3, "tensorboard": 1}.items():
         with pytest.raises(AssertionError, match=name):
             setattr(options, name, value)
+
+
+def test_precisions_are_a_list_under_either_name():
+    conf = MixedPrecisionConfig()
+    assert (conf.precisions, conf.op_name_dict, conf.op_type_dict) == (["bf16"], {}, {})
+    conf.op_name_dict["fc"], conf.precision = FP32, "fp16"
+    assert conf.precisions == MixedPrecisionConfig(precision="fp16").precision == ["fp16"]
+    assert MixedPrecisionConfig("cpu", "default", ["fp16", "bf16"]).precisions == ["fp16", "bf16"]
+    assert MixedPrecisionConfig().op_name_dict == {}
+    for arguments in ({"precisions": "int8"}, {"precisions": []}, {"precisions": "fp16", "precision": "bf16"}):
+        with pytest.raises(AssertionError, match="precisions"):
+            MixedPrecisionConfig(**arguments)
+
+
+def test_a_benchmark_config_is_checked():
+    conf = BenchmarkConfig()
+    assert (conf.warmup, conf.iteration, conf.cores_per_instance, conf.num_of_instance) == (5, -1, None, 1)
+    bad = {"warmup": -1, "iteration": 0, "cores_per_instance": 0, "num_of_instance": 1.5, "backend": "tvm"}
+    for name, value in bad.items():
+        with pytest.raises(AssertionError, match=name):
+            BenchmarkConfig(**{name: value})
