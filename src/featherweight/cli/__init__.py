@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Annotated
 
 import typer
@@ -11,10 +12,12 @@ from featherweight.cli.compare import compare
 from featherweight.cli.compress import compress
 from featherweight.cli.demo import demo
 from featherweight.cli.inspect import inspect
+from featherweight.cli.run import SETTINGS, run, run_program
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (compress, demo, inspect, compare):
     app.command()(command)
+app.command(context_settings=SETTINGS)(run)
 
 
 def _show_version(wanted: bool) -> None:
@@ -31,4 +34,7 @@ def _describe(
 
 
 def main() -> None:
-    app(prog_name="featherweight")
+    if sys.argv[1:2] == ["run"] and sys.argv[2:3] not in ([], ["--help"]):
+        run_program(sys.argv[2:])  # outside typer, which would take some of the script's exceptions for its own
+    else:
+        app(prog_name="featherweight")
