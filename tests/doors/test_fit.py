@@ -172,15 +172,13 @@ def test_settings_without_effect_are_each_logged_once(caplog):
         quant_format="QOperator",
         quant_level=0,
         calibration_sampling_size=[8, 16],
-        recipes={"dedicated_qdq_pair": True, "smooth_quant_args": {"alpha": 0.5}},
+        recipes={"gemm_to_matmul": False, "smooth_quant_args": {"alpha": 0.5}},
         op_type_dict={"MatMul": {"weight": {"group_size": 32}, "activation": {"granularity": "per_channel"}}},
         accuracy_criterion=AccuracyCriterion(tolerable_loss=0.1),
         tuning_criterion=TuningCriterion("bayesian"),
     )
     assert fit(mlp(), conf, Loader(ROWS), colour="red")
-    words = (
-        "domain QOperator quant_level sampling_size qdq_pair alpha group_size granularity accuracy_crit bayes colour"
-    )
+    words = "domain QOperator quant_level sampling_size gemm_to alpha group_size granularity accuracy_crit bayes colour"
     assert [word for word in words.split() if sum(word in message for message in caplog.messages) != 1] == []
 
 

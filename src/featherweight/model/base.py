@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -26,3 +27,7 @@ class BaseModel(ABC):
 
     @abstractmethod
     def save(self, root: str | os.PathLike[str]) -> None: ...
+
+    def restored(self, path: Path) -> BaseModel:
+        """The model that tuning wrote to that file, from this float one."""
+        raise NotImplementedError(f"{self.framework()} models leave no history to recover from.")

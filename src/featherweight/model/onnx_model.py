@@ -32,6 +32,12 @@ class ONNXModel(BaseModel):
     def framework(self) -> str:
         return "onnxruntime"
 
+    def restored(self, path: Path) -> ONNXModel:
+        trial = load_proto(path)
+        if [x.name for x in trial.graph.output] != [x.name for x in self.model.graph.output]:
+            raise ArgumentError("The history is of another model: its outputs have other names than this one's.")
+        return ONNXModel(trial)
+
     def save(self, root: str | os.PathLike[str]) -> None:
         """Writes the file `root`, atomically. Weights of 2 GB or more go in a second file beside it."""
         if Path(root).is_dir():

@@ -13,8 +13,9 @@ from torch import nn
 from featherweight.config import Torch2ONNXConfig, checks, options
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.exporting.export import export_onnx
+from featherweight.engine.backends.torch.halved import halved_of
 from featherweight.engine.backends.torch.integers.converted import converted_of
-from featherweight.engine.backends.torch.saving import TENSORS, save_module
+from featherweight.engine.backends.torch.saving import TENSORS, read_state, restored, save_module
 from featherweight.engine.backends.torch.simulating.simulation import Simulation
 from featherweight.engine.backends.torch.walking.attachment import check_module, controller_of, unwrapped
 from featherweight.engine.core.errors import OrderError
@@ -57,6 +58,8 @@ class PyTorchModel(nn.Module, BaseModel):
 
     @property
     def q_config(self) -> dict[str, Any] | None:  # type: ignore[override]
+        if halved := halved_of(self.unwrapped):
+            return {"layers": dict(halved.layers)}
         if (converted := converted_of(self.unwrapped)) is None:
             return None
         return {"layers": {name: layer.mode for name, layer in converted.program.layers.items()}}
@@ -92,6 +95,9 @@ class PyTorchModel(nn.Module, BaseModel):
 
     def framework(self) -> str:
         return "pytorch"
+
+    def restored(self, path: Path) -> PyTorchModel:
+        return PyTorchModel(restored(self.unwrapped, read_state(path)))
 
     def get_all_weight_names(self) -> list[str]:
         return [name for name, _ in self.model.named_parameters()]

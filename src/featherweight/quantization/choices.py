@@ -9,11 +9,12 @@ from featherweight.config.aware_training import AWARE_TRAINING
 from featherweight.config.checks import ArgumentError
 from featherweight.config.operators import OperatorConfig
 from featherweight.config.post_training import DYNAMIC, WEIGHT_ONLY
+from featherweight.engine.core.graph import HALF_MODES
 from featherweight.engine.core.scheme import Scheme
 from featherweight.engine.core.target import host_target
 from featherweight.quantization.log import Log
 
-_HALF = "bf16", "fp16"
+MIXED = "mixed_precision"
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,25 @@ class ChoiceReader:
         return "int8", "int", "uint8", *(("int4",) if self.for_modules else ())
 
     def settings(self, default_weights: Scheme) -> dict[str, Any]:
+        if self.approach == MIXED:
+            return self._precision()
         # With weights only, activations are in float anyway, and saying so spares nothing.
         parts = ("weight",) if self.approach == WEIGHT_ONLY else ("weight", "activation")
         if any(self._stays_float(part) for part in parts):
             return {"mode": "float"}
         return {"weights": self._weights(default_weights), **self._activations()}
 
+    def _precision(self) -> dict[str, Any]:
+        reason = "the types here are fp32, bf16 and fp16"
+        found = [self._optional(part, "dtype", "fp32", *HALF_MODES, reason=reason) for part in ("weight", "activation")]
+        dtype = "float" if "fp32" in found else found[0] or found[1]
+        return {"mode": dtype} if dtype else {}
+
     def _stays_float(self, part: str) -> bool:
-        dtype = self._first(part, "dtype", "fp32", *self._dtypes) or self._first(part, "dtype", *_HALF)
-        if dtype in _HALF:
-            self.log.warn(f"{self.source} leaves its layers in fp32: CPU kernels are slow in {dtype}.")
-        return dtype in ("fp32", *_HALF)
+        dtype = self._first(part, "dtype", "fp32", *self._dtypes) or self._first(part, "dtype", *HALF_MODES)
+        if dtype in HALF_MODES:
+            self.log.warn(f"{self.source} leaves its layers in fp32. For {dtype}, use mix_precision.fit.")
+        return dtype in ("fp32", *HALF_MODES)
 
     def _weights(self, default: Scheme) -> Scheme:
         bits = self._required("bits", *range(2 if self.for_modules else 8, 9))

@@ -20,26 +20,29 @@ from featherweight.metric.built_in import BuiltIn
 from featherweight.metric.catalog import as_metric
 from featherweight.quantization.log import Log
 from featherweight.quantization.rows import check_loader
+from featherweight.quantization.workspace import Workspace
+
+Evaluator = tuple[Callable[[Any], Any] | None, Iterable[Any] | None, object]
+"""The function, the dataloader and the metric."""
 
 
 def choose_evaluation(
     conf: QuantConfig,
-    function: Callable[[Any], Any] | None,
-    loader: Iterable[Any] | None,
-    given_metric: object,
+    evaluator: Evaluator,
     load: Callable[[Path], object],
     run_metric: Callable[[BaseMetric, Iterable[Any], Path], Any],
+    workspace: Workspace,
     log: Log,
-) -> tuple[Callable[[Path], float] | None, Budget]:
+) -> tuple[Scores | None, Budget]:
     """Without an evaluator there is no function, and the budget is one that the engine measures itself."""
-    goal = conf.accuracy_criterion
+    (function, loader, given_metric), goal = evaluator, conf.accuracy_criterion
     budget = Budget("score", goal.tolerable_loss, goal.criterion == "relative", higher_is_better=goal.higher_is_better)
     if function is not None:
         if not callable(function):
             raise checks.expected("eval_func", "a function of the model", function)
         if given_metric is not None:
             log.no_effect("eval_metric", "eval_func outranks it")
-        return _Scores(lambda path: function(load(path)), budget, log), budget
+        return Scores(lambda path: function(load(path)), budget, workspace, log), budget
     if (loader is None) != (given_metric is None):
         raise checks.ArgumentError("Expected eval_dataloader and eval_metric together, found only one of them.")
     if loader is None:
@@ -51,7 +54,7 @@ def choose_evaluation(
     metric = as_metric(given_metric)
     if isinstance(metric, BuiltIn):
         _check_goal(metric, budget, log)
-    return _Scores(partial(run_metric, metric, loader), budget, log), budget
+    return Scores(partial(run_metric, metric, loader), budget, workspace, log), budget
 
 
 def _check_goal(metric: BuiltIn, budget: Budget, log: Log) -> None:
@@ -68,22 +71,22 @@ def _check_goal(metric: BuiltIn, budget: Budget, log: Log) -> None:
         )
 
 
-class _Scores:
+class Scores:
     """The engine follows one score: the first of a list. The others must each meet the goal as well."""
 
-    def __init__(self, evaluate: Callable[[Path], Any], budget: Budget, log: Log) -> None:
-        self._evaluate, self._budget, self._log = evaluate, budget, log
+    def __init__(self, evaluate: Callable[[Path], Any], budget: Budget, workspace: Workspace, log: Log) -> None:
+        self._evaluate, self._budget, self._workspace, self._log = evaluate, budget, workspace, log
         self._baseline: list[float] | None = None
         self._known: dict[Path, float] = {}
 
-    def __call__(self, model: Path) -> float:
-        """Each model is evaluated once, since users count the calls."""
+    def __call__(self, model: Path, *, afresh: bool = False) -> float:
+        """Each model is evaluated once, since users count the calls. Unless `afresh`, a resumed run's count too."""
         if model not in self._known:
-            self._known[model] = self._score(model)
+            earlier = None if afresh else self._workspace.earlier_scores(model)
+            self._known[model] = self._score(model, earlier or self._evaluate(model))
         return self._known[model]
 
-    def _score(self, model: Path) -> float:
-        value = self._evaluate(model)
+    def _score(self, model: Path, value: Any) -> float:
         array = to_numpy(value, "the evaluator's result")
         scores = array.astype(np.float64).ravel().tolist() if array.dtype.kind in "fiub" and array.ndim < 2 else []
         if self._baseline is None and all(map(math.isfinite, scores)):
@@ -92,6 +95,7 @@ class _Scores:
             raise InputError(
                 f"Expected the evaluator to return a finite number, or equally many each time, found {value!r:.80}."
             )
+        self._workspace.note_scores(model, scores)
         if all(map(self._budget.allows, scores[1:], self._baseline[1:])):
             return scores[0]
         self._log.note(f"The scores {scores} miss the goal; the float model's are {self._baseline}.")

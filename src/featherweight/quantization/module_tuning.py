@@ -2,36 +2,46 @@
 
 from __future__ import annotations
 
+import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from featherweight.config import checks
 from featherweight.config.quantizing import QuantConfig
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.integers.converted import idle_layers, in_float
+from featherweight.engine.backends.torch.halved import halved_of
+from featherweight.engine.backends.torch.hessian import mean_curvatures
+from featherweight.engine.backends.torch.integers.converted import converted_of, idle_layers, in_float
 from featherweight.engine.backends.torch.model import TorchModel
 from featherweight.engine.backends.torch.runtime import TorchRuntime
-from featherweight.engine.backends.torch.samples import SIGNATURE, Calls, recording, single_rows
+from featherweight.engine.backends.torch.samples import SIGNATURE, Calls, kept, recording, single_rows
 from featherweight.engine.backends.torch.saving import read_state, restored, save_module
+from featherweight.engine.backends.torch.walking.sites import standard_sites
 from featherweight.engine.core.files import Scratch
+from featherweight.engine.core.recipe import LayerChoice, Recipe
 from featherweight.engine.core.roles import Artifact
 from featherweight.engine.core.target import resolve_target
 from featherweight.engine.data.dataset import Dataset
-from featherweight.engine.pipeline.job import Job, run_job
 from featherweight.engine.pipeline.source import Source
-from featherweight.engine.tuning.space import Goal, Space
+from featherweight.engine.tuning.space import Space
+from featherweight.engine.tuning.trial import Outcome, Trial
 from featherweight.metric import BaseMetric
 from featherweight.model.torch_model import PyTorchModel
-from featherweight.quantization.batches import run_metric
-from featherweight.quantization.evaluation import choose_evaluation
+from featherweight.quantization.batches import calls_from, run_metric
+from featherweight.quantization.evaluation import Evaluator
 from featherweight.quantization.log import Log
-from featherweight.quantization.outcome import is_result
+from featherweight.quantization.strategies import HESSIAN_LOSS
+from featherweight.quantization.tuner import Tuner
+
+_CURVATURE_BATCHES = 2
 
 
 class ModuleTuning:
@@ -41,15 +51,16 @@ class ModuleTuning:
         self,
         module: torch.nn.Module,
         conf: QuantConfig,
-        evaluator: tuple[Callable[[Any], Any] | None, Iterable[Any] | None, object],
+        evaluator: Evaluator,
         scratch: Scratch,
         log: Log,
     ) -> None:
-        """`evaluator` is the function, the dataloader and the metric."""
         self._module, self._scratch, self._log = in_float(module), scratch, log
         self._on_load: Callable[[torch.nn.Module], object] = lambda module: None
-        self.evaluate, self.budget = choose_evaluation(conf, *evaluator, self._load, self._run_metric, log)
-        self.target = resolve_target(None)
+        self.tuner = Tuner(conf, "pytorch", evaluator, self._load, self._run_metric, log)
+        self.target, arguments = resolve_target(None), conf.tuning_criterion.strategy_kwargs or {}
+        self._loss: Any = arguments.get(HESSIAN_LOSS)
+        self._confidence_batches = arguments.get("confidence_batches") or _CURVATURE_BATCHES
 
     @cached_property
     def original(self) -> Artifact:
@@ -62,46 +73,74 @@ class ModuleTuning:
     def save(self, module: torch.nn.Module) -> Artifact:
         return save_module(module, self._scratch.path / f"{uuid.uuid4().hex}.safetensors")
 
+    def read_curvature_from(self, loader: Iterable[Any] | None) -> None:
+        """If the strategy has a loss of the user's, which needs labelled rows."""
+        if self._loss is None or self.tuner.strategy.policy != "hawq_v2":
+            return
+        if loader is None or isinstance(loader, Iterator):
+            raise checks.ArgumentError(
+                f"{HESSIAN_LOSS} needs labels, from a dataloader that can be read again. Pass one, or leave it out."
+            )
+
+        def curvature() -> dict[str, float]:
+            batches = islice(calls_from(loader, self.on_cpu, "the dataloader"), self._confidence_batches)
+            labelled = [(kept(call), label) for call, label in batches]
+            return mean_curvatures(self.on_cpu, labelled, self._loss, self.tuner.strategy.seed)
+
+        self.tuner.strategy = replace(self.tuner.strategy, curvature=curvature)
+
     def score_original(self, rows: int) -> list[Call]:
         """Returns the first calls that the evaluator made."""
         seen: list[list[Call]] = []
         with ExitStack() as stack:
             self._on_load = lambda module: seen.append(stack.enter_context(recording(module, rows)))
-            if self.evaluate:
-                self.evaluate(self.original.path)
+            if self.tuner.evaluate:
+                self.tuner.evaluate(self.original.path, afresh=True)
             self._on_load = lambda module: None
         return seen[0] if seen else []
 
-    def accept(self, trial: Artifact) -> PyTorchModel | None:
-        """The trial if it meets the goal, or if there is no evaluator to ask."""
-        if self.evaluate:
-            baseline, score = self.evaluate(self.original.path), self.evaluate(trial.path)
+    def try_once(self, make: Callable[[], Artifact]) -> tuple[Artifact | None, PyTorchModel | None]:
+        """A trial outside the search, and its model if that meets the goal. A resumed run may be past it."""
+        evaluate, budget, workspace = self.tuner.evaluate, self.tuner.budget, self.tuner.workspace
+        baseline = evaluate(self.original.path) if evaluate else None
+        workspace.begin(self.original, baseline)
+        if workspace.has_searched:
+            return None, None
+        started = time.monotonic()
+        artifact = next((files for _, files in workspace.earlier(self._scratch.path, searched=False)), None) or make()
+        score, passed, model = None, True, PyTorchModel(self._load(artifact.path))
+        if evaluate and baseline is not None:
+            passed = budget.allows(score := evaluate(artifact.path), baseline)
             self._log.note(f"The quantized model scores {score:.4g}, and the float model {baseline:.4g}.")
-            if not self.budget.allows(score, baseline):
-                return None
-        return PyTorchModel(self._load(trial.path))
+        outcome: Outcome = "probed" if score is None else "within_budget" if passed else "over_budget"
+        recipe, seconds = _recipe_of(model.model), time.monotonic() - started
+        trial = Trial(1, "as the config says", outcome, recipe.to_dict(), seconds, artifact.bytes, score=score)
+        types = dict.fromkeys(recipe.layers, "") | {site.name: site.op for site in standard_sites(self._module)}
+        workspace.add_trial(trial, artifact, types, searched=False)
+        if passed:
+            workspace.finish(artifact)
+        return artifact, model if passed else None
 
-    def search(self, calls: Sequence[Call], goal: Goal, space: Space, **job: Any) -> PyTorchModel | None:
+    def search(self, calls: Sequence[Call], space: Space, **job: Any) -> PyTorchModel | None:
         """`job` has any other fields of the `Job`."""
         samples = Calls(single_rows(self.on_cpu, calls))
         native = TorchModel(self.on_cpu, samples, self.target, self._scratch.path)
         name, runtime, rows = type(self._module).__name__, TorchRuntime(self.on_cpu, samples), Dataset(samples)
         source = Source(name, SIGNATURE, None, lambda: self.original, runtime, native)
-        request = Job(source, rows, self.evaluate or rows, self.budget, self._scratch, goal, space, self.target)
-        fields = {"calibration_rows": len(rows), "threads": torch.get_num_threads(), "progress": self._log} | job
-        result = run_job(replace(request, **fields))
-        if not is_result(result.report, self._log):
+        fields = {"target": self.target, "threads": torch.get_num_threads()} | job
+        if (result := self.tuner.run(source, rows, space, self._scratch, **fields)) is None:
             return None
         wrapper = PyTorchModel(self._load(result.artifact.path) if result.report.compressed else self._module.eval())
         wrapper.report = result.report
-        if result.report.compressed:
+        if converted_of(wrapper.model):
             self._log.left_idle(idle_layers(wrapper.model))
         return wrapper
 
     def give_up(self) -> None:
+        self.tuner.workspace.finish(None)
         self._log.warn(
-            f"fit returns None: the one trial missed the goal, {self.budget.description}. Another needs a max_trials "
-            "above 1, and inputs to measure each layer's harm on, from a dataloader or from calls of the model."
+            f"fit returns None: the one trial missed the goal, {self.tuner.budget.description}. Another needs a "
+            "max_trials above 1, and inputs to measure each layer's harm on, from a dataloader or calls of the model."
         )
 
     def _load(self, path: Path) -> torch.nn.Module:
@@ -111,3 +150,10 @@ class ModuleTuning:
 
     def _run_metric(self, metric: BaseMetric, loader: Iterable[Any], path: Path) -> Any:
         return run_metric(metric, loader, self._load(path), self.on_cpu)
+
+
+def _recipe_of(module: torch.nn.Module) -> Recipe:
+    if converted := converted_of(module):
+        return Recipe(layers={name: LayerChoice(x.mode, x.scheme) for name, x in converted.program.layers.items()})
+    halved = halved_of(module)
+    return Recipe(layers={name: LayerChoice(mode) for name, mode in halved.layers.items()} if halved else {})

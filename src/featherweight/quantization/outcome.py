@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from featherweight.engine.core.recipe import Recipe
-from featherweight.engine.pipeline.result import Result
 from featherweight.engine.report.schema import Report
 from featherweight.engine.tuning.trial import Trial
-from featherweight.model.onnx_model import ONNXModel, load_proto
 from featherweight.quantization.log import Log
-
-
-def wrap(result: Result, log: Log) -> ONNXModel | None:
-    if not is_result(result.report, log):
-        return None
-    wrapper = ONNXModel(load_proto(result.artifact.path))
-    wrapper.q_config, wrapper.report = result.plan.recipe.to_dict(), result.report
-    return wrapper
 
 
 def is_result(report: Report, log: Log) -> bool:
@@ -39,14 +31,18 @@ def _closest(report: Report) -> str:
     sentences += [trial.error for trial in attempts if trial.error][:1]
     if scores := [trial.score for trial in attempts if trial.score is not None]:
         closest = max(scores) if report.budget.higher_is_better else min(scores)
+        trial = next(trial for trial in attempts if trial.score == closest)
         sentences.append(f"The closest trial scored {closest:.4g}, and the limit is {report.budget.limit:.4g}.")
-    return " ".join(sentences)
+        sentences.append(f"It had {_modes(trial)}.")
+    more = "a larger max_trials or timeout, " if report.stopped else ""
+    return " ".join([*sentences, f"Try {more}a larger tolerable_loss, more calibration rows, or training."])
+
+
+def _modes(trial: Trial) -> str:
+    counts = Counter(choice.mode for choice in Recipe.from_dict(trial.recipe).layers.values())
+    return ", ".join(f"{count} {mode.replace('_', '-')}" for mode, count in counts.most_common()) + " layers"
 
 
 def _attempts(report: Report) -> list[Trial]:
     """The trials in which something was quantized."""
-    return [
-        trial
-        for trial in report.trials
-        if any(choice.mode != "float" for choice in Recipe.from_dict(trial.recipe).layers.values())
-    ]
+    return [trial for trial in report.trials if Recipe.from_dict(trial.recipe).changes_layers]

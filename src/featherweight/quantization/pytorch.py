@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
@@ -10,8 +9,10 @@ from typing import Any
 
 import torch
 
-from featherweight.config import PostTrainingQuantConfig, checks
+from featherweight.config import checks
+from featherweight.config.quantizing import QuantConfig
 from featherweight.engine.backends.torch.calls import Call
+from featherweight.engine.backends.torch.halved import halve
 from featherweight.engine.backends.torch.integers.converted import convert, in_float, require_weights
 from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
 from featherweight.engine.backends.torch.integers.rounded import Rounded
@@ -19,16 +20,18 @@ from featherweight.engine.backends.torch.samples import kept, sampling
 from featherweight.engine.backends.torch.walking.sites import Site, standard_sites
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
+from featherweight.engine.core.graph import HALF_MODES
 from featherweight.engine.core.roles import Artifact
 from featherweight.engine.data.metrics.fidelity import MAX_DB
 from featherweight.engine.tuning.space import Space
 from featherweight.model.torch_model import PyTorchModel
 from featherweight.quantization.batches import first_calls
+from featherweight.quantization.evaluation import Evaluator
 from featherweight.quantization.log import Log
 from featherweight.quantization.module_tuning import ModuleTuning
 from featherweight.quantization.rows import check_loader, sampling_size
 from featherweight.quantization.rules import Rules
-from featherweight.quantization.settings import goal_for, space_for
+from featherweight.quantization.settings import space_for
 
 # Fewer bits are asked for at a known cost, which the default floor on SQNR would only undo.
 _FEWEST_CHECKED_BITS = 7
@@ -37,33 +40,32 @@ _ROWS_OF_A_FUNCTION = 512
 
 def fit_module(
     model: object,
-    conf: PostTrainingQuantConfig,
+    conf: QuantConfig,
     calib_dataloader: Iterable[Any] | None,
     calib_func: Callable[[Any], object] | None,
-    evaluator: tuple[Callable[[Any], Any] | None, Iterable[Any] | None, object],
+    evaluator: Evaluator,
     log: Log,
 ) -> PyTorchModel | None:
-    started, module, rows = time.monotonic(), PyTorchModel(model).unwrapped, sampling_size(conf, log)
+    module, rows = PyTorchModel(model).unwrapped, sampling_size(conf, log)
     require_weights(module)
     rules = Rules(conf, log, for_modules=True)
     space = space_for(conf, rules, log, calibrated=calib_dataloader is not None or calib_func is not None)
     with closing(Scratch()) as scratch:
         tuning = ModuleTuning(module, conf, evaluator, scratch, log)
-        if not tuning.evaluate and rules.fewest_bits < _FEWEST_CHECKED_BITS:
-            tuning.budget = replace(tuning.budget, min_score=-MAX_DB)
+        if not tuning.tuner.evaluate and rules.fewest_bits < _FEWEST_CHECKED_BITS:
+            tuning.tuner.budget = replace(tuning.tuner.budget, min_score=-MAX_DB)
+        tuning.read_curvature_from(evaluator[1] if calib_dataloader is None else calib_dataloader)
         if calib_func is not None:
             calls, rows = _calls_made(calib_func, module), max(rows, _ROWS_OF_A_FUNCTION)
         elif calib_dataloader is not None:
             calls = first_calls(check_loader(calib_dataloader, "calib_dataloader"), module, "calib_dataloader", rows)
-        elif conf.example_inputs is not None:
-            calls = [kept(Call.of(conf.example_inputs))]
+        elif (example := getattr(conf, "example_inputs", None)) is not None:
+            calls = [kept(Call.of(example))]
         else:
             calls = tuning.score_original(rows)
         if calls:
-            result = tuning.search(
-                calls, goal_for(conf.tuning_criterion, log), space, started=started, calibration_rows=rows
-            )
-        elif (result := tuning.accept(_without_data(tuning, module, space, log))) is None:
+            result = tuning.search(calls, space, calibration_rows=rows)
+        elif (result := tuning.try_once(lambda: _without_data(tuning, module, space, log))[1]) is None:
             tuning.give_up()
         rules.log_unmatched()
         return result
@@ -86,7 +88,8 @@ def _without_data(tuning: ModuleTuning, module: torch.nn.Module, space: Space, l
     module = in_float(module)
     sites = list(standard_sites(module))
     layers = {site.name: LayerProgram.of(space.choice(site.describe()), site, tuning.target) for site in sites}
-    advice = "Pass calib_dataloader, or example_inputs in the config."
+    is_half = not set(space.first_modes).isdisjoint(HALF_MODES)
+    advice = f"Pass {'eval' if is_half else 'calib'}_dataloader, or example_inputs in the config."
     if all(layer.mode == "float" for layer in layers.values()):
         raise InputError(f"The model has none of torch's own layers that the config lets be quantized. {advice}")
     log.warn(f"There are no inputs to run, so only torch's own layers are found, and none is measured. {advice}")
@@ -94,5 +97,8 @@ def _without_data(tuning: ModuleTuning, module: torch.nn.Module, space: Space, l
     def rounded(site: Site, weights: torch.Tensor) -> Rounded:
         return Rounded.nearest(site.name, weights, site.layout, layers[site.name])
 
-    convert(module, sites, Program(layers), rounded)
+    if is_half:
+        halve(module, sites, {name: layer.mode for name, layer in layers.items()})
+    else:
+        convert(module, sites, Program(layers), rounded)
     return tuning.save(module)

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from featherweight.config import PostTrainingQuantConfig, checks
+from featherweight.config import checks
+from featherweight.config.quantizing import QuantConfig
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Signature
 from featherweight.engine.data.dataset import Dataset
@@ -20,18 +21,20 @@ from featherweight.engine.pipeline.loading import example_batch
 from featherweight.engine.pipeline.source import Source
 from featherweight.quantization.log import Log
 
-_SYNTHETIC_ROWS = 16
+_SYNTHETIC_ROWS, _ROWS_TO_PROBE = 16, 100
 # For the free axes, tried in turn: a guess from their names, then ever shorter ones.
 _AXIS_LENGTHS = None, 32, 8, 1
 
 
 def choose_rows(
-    source: Source, conf: PostTrainingQuantConfig, calibration: Any, evaluation: Any, scratch: Path, log: Log
+    source: Source, conf: QuantConfig, calibration: Any, evaluation: Any, scratch: Path, log: Log
 ) -> Dataset:
     if calibration is None and evaluation is None:
         log.warn(
             "There is no calib_dataloader, so the written model is checked on synthetic inputs, and the methods that "
             "learn from data are off. Real rows give a more accurate model and a check that means more."
+            if hasattr(conf, "approach")
+            else "There is no eval_dataloader, so the written model is checked on synthetic inputs."
         )
         return _synthetic(source, scratch)
     loader, name = (evaluation, "eval_dataloader") if calibration is None else (calibration, "calib_dataloader")
@@ -41,9 +44,10 @@ def choose_rows(
     return open_dataset(inputs, source.signature, scratch=scratch, limit=math.ceil(size / batch) * batch)
 
 
-def sampling_size(conf: PostTrainingQuantConfig, log: Log) -> int:
-    size = max(conf.calibration_sampling_size)
-    if len(set(conf.calibration_sampling_size)) > 1:
+def sampling_size(conf: QuantConfig, log: Log) -> int:
+    sizes = getattr(conf, "calibration_sampling_size", [_ROWS_TO_PROBE])
+    size = max(sizes)
+    if len(set(sizes)) > 1:
         log.no_effect(f"A calibration_sampling_size below {size}", "the largest in the list is used")
     return size
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from featherweight.config import PostTrainingQuantConfig, QuantizationAwareTrainingConfig
 from featherweight.config.post_training import WEIGHT_ONLY
+from featherweight.config.quantizing import QuantConfig
 from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.scheme import WEIGHTS
 from featherweight.engine.tuning.space import LayerRule
-from featherweight.quantization.choices import ChoiceReader
+from featherweight.quantization.choices import MIXED, ChoiceReader
 from featherweight.quantization.log import Log
 
 # What weight-only quantization of a PyTorch module does unless told otherwise.
@@ -33,32 +33,33 @@ class _Pattern:
 
 
 class Rules:
-    def __init__(
-        self, conf: PostTrainingQuantConfig | QuantizationAwareTrainingConfig, log: Log, *, for_modules: bool = False
-    ) -> None:
+    def __init__(self, conf: QuantConfig, log: Log, *, for_modules: bool = False) -> None:
+        approach, recipes = getattr(conf, "approach", MIXED), getattr(conf, "recipes", {})
         self._log = log
         self._patterns: list[_Pattern] = []
         self._matched: set[_Pattern] = set()
         self.wants_feedback = False
         weights, rules = WEIGHTS, []
-        if linear_first := for_modules and conf.approach == WEIGHT_ONLY:
+        if linear_first := for_modules and approach == WEIGHT_ONLY:
             weights = _GROUPED
             rules.append(LayerRule(_any, {"weights": weights}, "approach='weight_only'"))
             rules.append(LayerRule(_is_not_linear, {"mode": "float"}, "approach='weight_only'"))
         elif conf.reduce_range:
             weights = replace(WEIGHTS, bits=7)
             rules.append(LayerRule(_any, {"weights": weights}, "reduce_range"))
+        if types := recipes.get(recipe := "optypes_to_exclude_output_quant"):
+            rules.append(LayerRule(partial(_quantizes_output, types), {"mode": "weight_only"}, f"recipes[{recipe!r}]"))
         for name, subjects in (("op_type_dict", _types), ("op_name_dict", _names)):
             for expression, config in (getattr(conf, name) or {}).items():
                 # Scripts say ".*" for every layer that 2.x could make weight-only, which is every linear one.
                 pattern = _Pattern(f"{name}[{expression!r}]", expression, subjects, linear_first and expression == ".*")
-                reader = ChoiceReader(config, pattern.source, conf.approach, log, for_modules)
+                reader = ChoiceReader(config, pattern.source, approach, log, for_modules)
                 settings = ({"mode": "weight_only"} if linear_first else {}) | reader.settings(weights)
                 self.wants_feedback |= reader.wants_feedback
                 self._patterns.append(pattern)
                 rules.append(LayerRule(partial(self._governs, pattern), settings, pattern.source))
         for end in ("first", "last"):
-            if not getattr(conf, "recipes", {}).get(recipe := f"{end}_conv_or_matmul_quantization", True):
+            if not recipes.get(recipe := f"{end}_conv_or_matmul_quantization", True):
                 rules.append(LayerRule(partial(_is_at, end), {"mode": "float"}, f"recipes[{recipe!r}]"))
         self.layer_rules = tuple(rules)
         self.fewest_bits = min(rule.settings.get("weights", weights).bits for rule in rules) if rules else weights.bits
@@ -82,6 +83,11 @@ def _types(layer: Layer) -> tuple[str, ...]:
 
 def _names(layer: Layer) -> tuple[str, ...]:
     return layer.name, *filter(None, layer.source_names)
+
+
+def _quantizes_output(types: list[str], layer: Layer) -> bool:
+    """Only a convolution's integer kernel does, and it has no other kind."""
+    return layer.kind == "conv" and not set(types).isdisjoint(_types(layer))
 
 
 def _is_at(end: str, layer: Layer) -> bool:

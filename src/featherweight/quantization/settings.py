@@ -1,15 +1,16 @@
-"""Reads a config as a goal and a search space, and accounts for the settings that are neither."""
+"""Reads a config as a search space, and accounts for the settings that change nothing."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from featherweight.config import PostTrainingQuantConfig, TuningCriterion
+from featherweight.config import MixedPrecisionConfig, PostTrainingQuantConfig
 from featherweight.config.checks import ArgumentError
 from featherweight.config.post_training import AUTO, DYNAMIC, STATIC, WEIGHT_ONLY
 from featherweight.config.quantizing import QuantConfig
-from featherweight.engine.core.graph import Mode
-from featherweight.engine.tuning.space import Goal, Space
+from featherweight.engine.backends.onnx.forms import FORMS
+from featherweight.engine.core.graph import HALF_MODES, Mode
+from featherweight.engine.tuning.space import Space
 from featherweight.quantization.log import Log
 from featherweight.quantization.rules import Rules
 
@@ -20,8 +21,12 @@ _FIRST_MODES: dict[str, tuple[Mode, ...]] = {
     WEIGHT_ONLY: ("weight_only",),
 }
 _DATA_DRIVEN = "smooth_quant", "fast_bias_correction", "weight_correction"
-_READ_RECIPES = *_DATA_DRIVEN, "smooth_quant_args", *(f"{x}_conv_or_matmul_quantization" for x in ("first", "last"))
-_ONE_SEARCH = "there is one search, which gives precision back to the layers that do the most harm"
+_IDLE_RECIPES = {
+    "gemm_to_matmul": "a Gemm is always written as a MatMul, which loads as the same kernel",
+    **dict.fromkeys(("layer_wise_quant", "layer_wise_quant_args"), "the whole model is loaded at once"),
+    **dict.fromkeys(("rtn_args", "gptq_args"), "rounding has no options beyond those of op_type_dict"),
+    **dict.fromkeys(("awq_args", "teq_args", "autoround_args"), "the algorithms are RTN and GPTQ"),
+}
 _IDLE = {
     "domain": "methods are chosen by measurement",
     "inputs": "the model has its own",
@@ -47,33 +52,23 @@ def check_settings(conf: QuantConfig, log: Log) -> None:
             log.no_effect(name, reason)
     if conf.quant_format == "QOperator":
         log.no_effect("quant_format='QOperator'", "Q/DQ pairs are written, which load as the same integer kernels")
-    if conf.quant_level == 0:
-        log.no_effect("quant_level=0", _ONE_SEARCH)
-    if tuning.strategy not in ("basic", "auto"):
-        log.no_effect(f"strategy={tuning.strategy!r}", _ONE_SEARCH)
-    if tuning.strategy_kwargs:
-        log.no_effect("strategy_kwargs", _ONE_SEARCH)
     for name, value in getattr(conf, "recipes", {}).items():
-        if name not in _READ_RECIPES and value != defaults.recipes[name]:
-            log.no_effect(f"recipes[{name!r}]", "there is no such choice here")
+        if name in _IDLE_RECIPES and value != defaults.recipes[name]:
+            log.no_effect(f"recipes[{name!r}]", _IDLE_RECIPES[name])
 
 
-def goal_for(tuning: TuningCriterion, log: Log) -> Goal:
-    goal = Goal("integers", max_scored=tuning.max_trials, seconds=tuning.timeout or None)
-    if not tuning.timeout:
-        return replace(goal, first_pass=True)
-    objective = next((name for name in tuning.objective_names if name != "accuracy"), None)
-    for name in tuning.objective_names:
-        if name != objective:
-            log.no_effect(f"The objective {name!r}", "tuning seeks one of speed and size, within the accuracy goal")
-    if objective == "performance":
-        return replace(goal, kind="speed", must_gain=False)
-    return replace(goal, kind="size", must_gain=False) if objective else goal
+def half_modes(conf: MixedPrecisionConfig) -> tuple[Mode, ...]:
+    return tuple(x for x in HALF_MODES if x in conf.precisions and x not in conf.excluded_precisions)
 
 
-def space_for(conf: PostTrainingQuantConfig, rules: Rules, log: Log, *, calibrated: bool) -> Space:
+def space_for(conf: QuantConfig, rules: Rules, log: Log, *, calibrated: bool) -> Space:
     """A recipe that is on is always applied. One that is off is left to the search, which keeps it if it helps."""
-    space, recipes = Space(_FIRST_MODES[conf.approach], rules.layer_rules), conf.recipes
+    if isinstance(conf, MixedPrecisionConfig):
+        return _without_methods(Space(half_modes(conf), rules.layer_rules, tries_rewrites=False))
+    assert isinstance(conf, PostTrainingQuantConfig)
+    recipes = conf.recipes
+    tries_rewrites = recipes["graph_optimization_level"] != "DISABLE_ALL"
+    space = Space(_FIRST_MODES[conf.approach], rules.layer_rules, tries_rewrites=tries_rewrites)
     if not calibrated:
         if conf.approach in (STATIC, AUTO):
             raise ArgumentError("Static quantization needs a calib_dataloader. Pass one, or use approach='dynamic'.")
@@ -81,7 +76,7 @@ def space_for(conf: PostTrainingQuantConfig, rules: Rules, log: Log, *, calibrat
             raise ArgumentError("The algorithm GPTQ needs a calib_dataloader. Pass one, or use RTN.")
         for name in filter(recipes.get, _DATA_DRIVEN):
             log.no_effect(f"recipes[{name!r}]", "it needs a calib_dataloader")
-        return replace(space, rescalings=("none",), roundings=("nearest",), bias_corrections=(False,))
+        return _without_methods(space)
 
     smoothing = dict(recipes["smooth_quant_args"])
     if recipes["smooth_quant"]:
@@ -96,3 +91,14 @@ def space_for(conf: PostTrainingQuantConfig, rules: Rules, log: Log, *, calibrat
     if recipes["weight_correction"] or rules.wants_feedback:
         space = replace(space, roundings=("feedback",))
     return space
+
+
+def _without_methods(space: Space) -> Space:
+    return replace(space, rescalings=("none",), roundings=("nearest",), bias_corrections=(False,))
+
+
+def log_onnx_recipes(conf: QuantConfig, log: Log) -> None:
+    """For a model of another framework."""
+    for name in (*FORMS, "graph_optimization_level"):
+        if getattr(conf, "recipes", {}).get(name):
+            log.no_effect(f"recipes[{name!r}]", "it is for ONNX models")

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import copy
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from featherweight.config import checks
 from featherweight.engine.core.errors import OrderError
 from featherweight.engine.core.files import Scratch
-from featherweight.engine.core.recipe import LayerChoice, Recipe
+from featherweight.engine.core.recipe import LayerChoice
 from featherweight.engine.core.roles import Artifact
-from featherweight.engine.tuning.space import Goal
 from featherweight.training.manager import CompressionManager
 
 if TYPE_CHECKING:
@@ -36,10 +35,7 @@ def fit(
     Each trial calls `train_func` on the user's own module, from the weights that it had at first, and converts a copy.
     The module ends with those weights again. Without an evaluator there is one trial.
     """
-    started, manager = (
-        time.monotonic(),
-        checks.instance_of(CompressionManager)("compression_manager", compression_manager),
-    )
+    manager = checks.instance_of(CompressionManager)("compression_manager", compression_manager)
     if not callable(train_func):
         raise checks.expected("train_func", "a function that trains the model", train_func)
     if manager.conf.quantization is None:
@@ -59,25 +55,25 @@ def fit(
     result = None
     with closing(Scratch()) as scratch:
         tuning = ModuleTuning(module, technique.conf, (eval_func, eval_dataloader, eval_metric), scratch, log)
-        evaluated = tuning.score_original(_ROWS)
-        trials = _Trials(manager, train_func)
+        tuning.read_curvature_from(eval_dataloader)
+        calls, trials, goal = tuning.score_original(_ROWS), _Trials(manager, train_func), tuning.tuner.goal
+
+        def train(choices: Mapping[str, LayerChoice]) -> Artifact:
+            with recording(module, 0 if calls else _ROWS) as trained_on:
+                trials.train(choices)
+            calls.extend(trained_on)
+            return tuning.save(trials.converted())
+
         try:
-            with recording(module, _ROWS) as trained_on:
-                trials.train({})
-            first = [tuning.save(trials.converted())]
-
-            def train(recipe: Recipe) -> Artifact:
-                if first:  # the search starts with the config's own choices
-                    return first.pop()
-                trials.train(recipe.layers)
-                return tuning.save(trials.converted())
-
-            result, calls = tuning.accept(first[0]), evaluated or trained_on
-            if result is None and calls and limits.max_trials > 1:
-                goal = Goal(
-                    "integers", None, None, limits.timeout or None, limits.max_trials, first_pass=not limits.timeout
+            first, result = tuning.try_once(lambda: train({}))
+            # Every policy but this one starts with the config's own choices, which have just been trained.
+            spent = tuning.tuner.strategy.policy == "conservative"
+            trained = [first] if first and not spent else []
+            if result is None and calls and (limits.max_trials > 1 or first is None):
+                goal = replace(goal, kind="integers", max_scored=limits.max_trials - spent)
+                result = tuning.search(
+                    calls, technique.space, goal=goal, train=lambda x: trained.pop() if trained else train(x.layers)
                 )
-                result = tuning.search(calls, goal, technique.space, train=train, started=started)
             elif result is None:
                 tuning.give_up()
         finally:

@@ -34,3 +34,11 @@ def test_climbing_gives_up_after_the_last_rung():
     rungs, tried = [Rung({}, 4 - index, index) for index in range(5)], []
     climb(rungs, tried.append)
     assert tried[-1] is rungs[-1]
+
+
+@pytest.mark.parametrize(("excess", "expected"), [(1.1, 1), (20, 3), (float("inf"), 3)])
+def test_a_wide_miss_takes_every_outlier_at_once_and_no_ordinary_layer(excess, expected):
+    harms = {f"layer{i}": {"static": harm, "float": 0} for i, harm in enumerate([600, 300, 100] + [0.1] * 37)}
+    rungs, tried = build_ladder(harms, {name: {"static": 0, "float": 1 / 40} for name in harms}), []
+    climb(rungs, lambda rung: not tried.append(len(rung.modes)), refine=False, excess=excess)
+    assert tried == [expected]

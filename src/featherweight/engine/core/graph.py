@@ -14,8 +14,9 @@ import numpy as np
 
 from featherweight.engine.core.window import Window
 
-Mode = Literal["static", "dynamic", "weight_only", "float"]
+Mode = Literal["static", "dynamic", "weight_only", "bf16", "fp16", "float"]
 INTEGER_MODES: tuple[Mode, ...] = ("static", "dynamic")
+HALF_MODES: tuple[Mode, ...] = ("bf16", "fp16")
 LayerKind = Literal["conv", "conv_transpose", "linear", "embedding", "recurrent"]
 # Smaller tables are usually exact lookups, such as anchors or palettes.
 SMALLEST_EMBEDDING = 4096
@@ -94,6 +95,10 @@ class Layer:
     @property
     def taps(self) -> int:
         return math.prod(self.window.kernel) if self.window else 1
+
+    def modes_from(self, mode: Mode) -> tuple[Mode, ...]:
+        """That mode, and the gentler ones that the layer can step back to."""
+        return (mode, "float") if mode in HALF_MODES else self.modes[self.modes.index(mode) :]
 
     def per_weight(self, per_channel: np.ndarray) -> np.ndarray:
         """Spreads one value per input channel so that it broadcasts against the weights."""

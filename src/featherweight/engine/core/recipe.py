@@ -59,6 +59,10 @@ class Recipe:
     def mode(self, layer: str) -> Mode:
         return self.layers[layer].mode if layer in self.layers else "float"
 
+    @property
+    def changes_layers(self) -> bool:
+        return any(choice.mode != "float" for choice in self.layers.values())
+
     def with_modes(self, modes: Mapping[str, Mode]) -> Recipe:
         changed = {name: replace(self.layers.get(name, LayerChoice(mode)), mode=mode) for name, mode in modes.items()}
         return replace(self, layers=self.layers | changed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 from scipy.linalg import LinAlgError, cholesky
 
@@ -20,6 +21,13 @@ def weight_grid(weights: np.ndarray, scheme: Scheme, limit_pairs: bool = False) 
         reach = scheme.largest(np.abs(first + second)) * (scheme.highest / PAIR_LIMIT)
         low, high = np.minimum(low, -reach), np.maximum(high, reach)
     return scheme.grid(low, high)
+
+
+def round_to_half(values: np.ndarray, mode: str) -> np.ndarray:
+    """As "bf16" or "fp16". A finite value that is too large for the type becomes its largest."""
+    dtype = ml_dtypes.bfloat16 if mode == "bf16" else np.float16
+    largest = np.float32(ml_dtypes.finfo(dtype).max)
+    return np.where(np.isfinite(values), values.clip(-largest, largest), values).astype(dtype)
 
 
 def round_to_nearest(weights: np.ndarray, grid: Grid, limit_pairs: bool = False) -> np.ndarray:

@@ -15,8 +15,7 @@ from featherweight.engine.core.signature import Arrays
 
 class TensorStore:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
 
     def put(self, arrays: Arrays) -> str:
         arrays = {name: np.ascontiguousarray(array) for name, array in sorted(arrays.items())}
@@ -25,9 +24,13 @@ class TensorStore:
             digest.update(f"{name}:{array.dtype}{array.shape}".encode())
             digest.update(array.data)
         key = digest.hexdigest()[:24]
-        if not self._path(key).exists():
-            save_file(arrays, self._path(key))
+        if key not in self:
+            with atomic_path(self._path(key)) as partial:
+                save_file(arrays, partial)
         return key
+
+    def __contains__(self, key: str) -> bool:
+        return self._path(key).exists()
 
     def get(self, key: str) -> Arrays:
         return load_file(self._path(key))
@@ -47,8 +50,8 @@ class TensorStore:
             self.put(arrays)
 
     def keep_only(self, keys: Iterable[str]) -> None:
-        for file in set(self._folder.iterdir()) - set(map(self._path, keys)):
+        for file in set(self.folder.glob("*.safetensors")) - set(map(self._path, keys)):
             file.unlink()
 
     def _path(self, key: str) -> Path:
-        return self._folder / f"{key}.safetensors"
+        return self.folder / f"{key}.safetensors"

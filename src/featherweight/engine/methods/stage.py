@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from featherweight.engine.core.graph import Layer, Mode
+from featherweight.engine.core.graph import HALF_MODES, Layer, Mode
 from featherweight.engine.core.observers import OBSERVERS
 from featherweight.engine.core.placement import place
 from featherweight.engine.core.plan import Quantizer
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe, Rewrite
 from featherweight.engine.core.roles import Format
-from featherweight.engine.core.rounding import round_to_nearest, round_with_feedback, weight_grid
+from featherweight.engine.core.rounding import round_to_half, round_to_nearest, round_with_feedback, weight_grid
 from featherweight.engine.core.scheme import ACTIVATIONS, Grid, Scheme, activation_grid, activation_scheme
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.store import TensorStore
@@ -46,7 +46,7 @@ class Stage:
 
     def weights(self, recipe: Recipe) -> dict[str, str]:
         """The store's key for each quantized layer. A layer keeps its integers when only its mode changes."""
-        layers = [layer for layer in self.model.graph.layers.values() if recipe.mode(layer.name) != "float"]
+        layers = [x for x in self.model.graph.layers.values() if recipe.mode(x.name) not in ("float", *HALF_MODES)]
         self._round([layer for layer in layers if self._rounding(layer, recipe) not in self._rounded], recipe)
         keys = {}
         for layer in layers:
@@ -72,11 +72,8 @@ class Stage:
         if mode == "float":
             return 0.0
         choice = recipe.layers[layer.name]
-        arrays = self._store.get(
-            self.weights(replace(recipe, layers={layer.name: replace(choice, mode=mode)}))[layer.name]
-        )
-        exact, rough = some_channels(layer.weights()), some_channels(_dequantized(arrays))
-        if not layer.observable:
+        exact, rough = some_channels(layer.weights()), some_channels(self._rough_weights(layer, recipe, mode))
+        if not layer.observable or mode in HALF_MODES:
             return float(((rough - exact) ** 2).sum() / max((exact**2).sum(), 1e-30))
         summary = self.calibration.input_of(layer)
         inputs = summary.samples
@@ -87,6 +84,16 @@ class Stage:
         elif mode == "dynamic":
             inputs = ACTIVATIONS.grid(*summary.sample_ranges).simulate(inputs)
         return relative_noise(summary.samples, exact, inputs, rough)
+
+    def weight_error(self, layer: Layer, recipe: Recipe) -> float:
+        """The sum of the squares of what rounding changes."""
+        return float(np.square(self._rough_weights(layer, recipe, recipe.mode(layer.name)) - layer.weights()).sum())
+
+    def _rough_weights(self, layer: Layer, recipe: Recipe, mode: Mode) -> np.ndarray:
+        if mode in HALF_MODES:
+            return round_to_half(layer.weights(), mode).astype(np.float32)
+        alone = replace(recipe, layers={layer.name: replace(recipe.layers[layer.name], mode=mode)})
+        return _dequantized(self._store.get(self.weights(alone)[layer.name]))
 
     def _rounding(self, layer: Layer, recipe: Recipe) -> tuple[str, Scheme, bool]:
         feedback = recipe.rounding == "feedback" and layer.observable and layer.shape[2] <= _WIDEST_FEEDBACK

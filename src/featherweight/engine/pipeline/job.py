@@ -25,7 +25,7 @@ from featherweight.engine.pipeline.result import HISTORY, Result
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.tuning.budget import Budget
 from featherweight.engine.tuning.clock import Clock, SearchOver
-from featherweight.engine.tuning.history import History
+from featherweight.engine.tuning.history import History, Journal
 from featherweight.engine.tuning.judge import FunctionJudge, PairedJudge
 from featherweight.engine.tuning.samples import choose_samples
 from featherweight.engine.tuning.search import Search
@@ -59,21 +59,24 @@ class Job:
     started: float = field(default_factory=time.monotonic)
     train: Callable[[Recipe], Artifact] | None = None
     """Trains the model with a recipe simulated. Its result is scored in the place of the post-training one."""
+    journal: Journal = field(default_factory=Journal)
 
 
 def run_job(job: Job) -> Result:
     clock = Clock(job.progress)
     bench, judge = _prepare(replace(job, progress=clock))
     started = time.monotonic()
-    baseline = judge.baseline(bench.original.path)
+    bench.score_original()
     quick = time.monotonic() - started < _QUICK_SCORING_SECONDS or job.goal.seconds is not None
     for warning in judge.warnings:
         job.progress.note(warning)
-    findings = Findings(job.source.name, job.target, job.space, job.batch, baseline, job.started, list(judge.warnings))
+    warnings = list(judge.warnings)
+    findings = Findings(job.source.name, job.target, job.space, job.batch, bench.baseline, job.started, warnings)
     search = Search(bench, job.space)
     try:
         # BLAS threads spin between calls, which starves the runtime's threads and spoils timings.
         with clock.limited(job.started, job.goal.seconds), threadpool_limits(1, "blas"):
+            bench.replay(job.scratch.path)
             if job.recipe is None:
                 search.run(verify_early=quick and job.goal.kind != "integers")
             else:
@@ -118,6 +121,7 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
     history = History((job.out or scratch) / HISTORY)
     judge = _judge(job, runtime, graph)
     bench = Workbench(original, planner, runtime, judge, samples, history, job.goal, job.threads, progress, job.train)
+    bench.journal = job.journal
     return bench, judge
 
 

@@ -21,6 +21,7 @@ def choose_rewrites(bench: Workbench, space: Space) -> Recipe:
     spared = tuple(name for name, layer in model.graph.layers.items() if space.rule_for(layer))
     timed = bench.goal.kind != "integers"
     options = [option for option in model.optional_rewrites() if timed or option.removes_work]
+    options = options if space.tries_rewrites else []
     expected: list[Arrays] = []
     current: Candidate | None = None
     for option in bench.progress.track(options, "Trying exact rewrites", len(options)):

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from featherweight.engine.core.graph import Graph
+from featherweight.engine.core.roles import Artifact
 from featherweight.engine.tuning.trial import Trial
 
 HISTORY_VERSION = 1
@@ -30,7 +33,24 @@ class History:
         return "".join(map(_line, self.trials))
 
 
+class Journal:
+    """Is told of each scored trial while its files exist. This one keeps nothing."""
+
+    def begin(self, original: Artifact, score: float | None) -> None:
+        pass
+
+    def earlier(self, folder: Path) -> Iterator[tuple[Trial, Artifact]]:
+        """The scored trials of the run that this one resumes, with their files put into the folder."""
+        return iter(())
+
+    def add(self, trial: Trial, artifact: Artifact, graph: Graph) -> None:
+        pass
+
+
+def trial_fields(trial: Trial) -> dict[str, Any]:
+    """For JSON, which has no infinities and no NaN."""
+    return {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in asdict(trial).items()}
+
+
 def _line(trial: Trial) -> str:
-    fields: dict[str, Any] = {"version": HISTORY_VERSION} | asdict(trial)
-    strict = {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in fields.items()}
-    return json.dumps(strict) + "\n"
+    return json.dumps({"version": HISTORY_VERSION} | trial_fields(trial)) + "\n"

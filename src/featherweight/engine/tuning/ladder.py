@@ -12,6 +12,8 @@ ByMode = Mapping[str, Mapping[Mode, float]]
 _LEAST_COST = 1e-6
 # Candidates whose costs differ by less are not worth another trial.
 _RESOLUTION = 0.03
+# A step is a bargain if its share of the harm that is left is this many times its share of the cost.
+_BARGAIN = 4
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,20 @@ def build_ladder(harms: ByMode, costs: ByMode) -> list[Rung]:
     return rungs
 
 
-def climb(rungs: list[Rung], passes: Callable[[Rung], bool], *, refine: bool = True) -> None:
-    """Tries rungs until one passes and, to `refine`, the cheapest is known well enough. The first is known to fail."""
+def climb(rungs: list[Rung], passes: Callable[[Rung], bool], *, refine: bool = True, excess: float = 1) -> None:
+    """Tries rungs until one passes and, to `refine`, the cheapest is known well enough.
+
+    The first is known to fail: it lost `excess` times the score allowed.
+    """
     failed, passed, shrink = 0, None, 2.0
     while passed is None:
         if failed == len(rungs) - 1:
             return
         enough = rungs[failed].harm / shrink
         index = next((i for i in range(failed + 1, len(rungs)) if rungs[i].harm <= enough), len(rungs) - 1)
+        # A loss can fall as slowly as the root of the noise power. A wide miss so justifies more steps, if cheap ones.
+        while rungs[index].harm * excess * excess > rungs[0].harm and _is_bargain(rungs, index):
+            index += 1
         if passes(rungs[index]):
             passed = index
         else:
@@ -71,3 +79,13 @@ def climb(rungs: list[Rung], passes: Callable[[Rung], bool], *, refine: bool = T
             passed = index
         else:
             failed = index
+
+
+def _is_bargain(rungs: list[Rung], index: int) -> bool:
+    """Whether one of the next steps is: a layer may take several to reach float."""
+    now, last = rungs[index], rungs[-1]
+    return any(
+        (now.harm - ahead.harm) * (last.cost - now.cost) > _BARGAIN * (ahead.cost - now.cost) * now.harm
+        and ahead.harm < now.harm / 2
+        for ahead in rungs[index + 1 : index + 4]
+    )

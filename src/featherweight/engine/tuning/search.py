@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import math
 from dataclasses import replace
 
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
@@ -12,6 +12,8 @@ from featherweight.engine.tuning.choose_methods import choose_methods
 from featherweight.engine.tuning.choose_rewrites import choose_rewrites
 from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
 from featherweight.engine.tuning.layer_times import layer_times
+from featherweight.engine.tuning.policies import POLICIES
+from featherweight.engine.tuning.policies.attempts import Attempts
 from featherweight.engine.tuning.sensitivity import Harms, measure_harms
 from featherweight.engine.tuning.space import Space
 from featherweight.engine.tuning.workbench import TIMING_NOISE, Candidate, Workbench
@@ -32,24 +34,34 @@ class Search:
 
     def run(self, *, verify_early: bool) -> None:
         """Leaves its result in the workbench. With `verify_early`, an interruption soon has a model to keep."""
-        bench = self._bench
+        bench, policy = self._bench, self._space.strategy.policy
+        earlier = [candidate.recipe for candidate in bench.scored]
+        if bench.best and bench.goal.first_pass and policy != "conservative":  # which goes on after a pass
+            return
         self._check_repeatable()
         base = choose_rewrites(bench, self._space)
         recipe = self._space.first_recipe(self._graph(base), base)
-        if all(choice.mode == "float" for choice in recipe.layers.values()):
+        if not recipe.changes_layers:
             if base.rewrites:
                 bench.verify(bench.build(base, "rewrites only"))
             return
-        current = bench.build(recipe, "plain int8")
+        current = bench.build(recipe, "plain int8" if bench.planner.plan(recipe).weights else "half precision")
         if bench.probe(current) > -float("inf") and bench.goal.wants_speed:
             current = self._without_slow_layers(current)
-        if verify_early:
+        if verify_early and not policy:
             bench.verify(current)
         else:
             bench.record(current)
-        refined = choose_methods(bench, self._space, current)
+        if len(earlier) > verify_early:
+            # Other calibration rows could tip a choice of methods, which would make every trial a new one.
+            refined = bench.build(replace(earlier[-1], rewrites=base.rewrites, layers=current.recipe.layers), "")
+        else:
+            refined = choose_methods(bench, self._space, current)
         if refined is not current:
             refined.description = "int8 with the methods kept"
+        if policy:
+            POLICIES[policy](Attempts(bench, self._space, refined.recipe))
+            return
         static = self._faster_static(refined) if bench.goal.wants_speed else None
         if not any(bench.verify(candidate) for candidate in (static, refined) if candidate):
             self._fall_back(refined)
@@ -116,19 +128,23 @@ class Search:
         return None
 
     def _fall_back(self, failed: Candidate) -> None:
-        bench = self._bench
+        bench, attempts = self._bench, Attempts(self._bench, self._space, failed.recipe)
         harms = measure_harms(bench, failed.recipe)
 
         def passes(rung: Rung) -> bool:
-            counts = Counter(rung.modes.values())
-            description = ", ".join(f"{count} to {mode.replace('_', '-')}" for mode, count in counts.items())
-            candidate = bench.build(failed.recipe.with_modes(rung.modes), f"layers stepped back: {description}")
-            passed = bench.verify(candidate)
-            bench.discard_all_but()
-            return passed
+            return (candidate := attempts.step_back(rung.modes)) is not None and candidate.passed
 
         # The last rung is all in float.
-        climb(build_ladder(harms, self._costs(failed, harms))[:-1], passes, refine=not bench.goal.first_pass)
+        rungs = build_ladder(harms, self._costs(failed, harms))[:-1]
+        climb(rungs, passes, refine=not bench.goal.first_pass, excess=self._excess(failed.recipe))
+
+    def _excess(self, recipe: Recipe) -> float:
+        """The score that it lost, over the loss allowed."""
+        baseline, scored = self._bench.baseline, self._bench.scored_as(recipe)
+        if scored is None or scored.verdict is None:
+            return 1.0
+        lost, allowed = (baseline.gain(baseline.score, over=x) for x in (scored.verdict.score, baseline.limit))
+        return lost / allowed if allowed > 0 else math.inf
 
     def _costs(self, candidate: Candidate, harms: Harms) -> dict[str, dict[Mode, float]]:
         """What each layer's modes add to the candidate's time and size, as shares of them."""
@@ -142,10 +158,10 @@ class Search:
         time_weight = 1 if goal.wants_speed or goal.kind == "integers" else _MINOR
         size_weight = 1 if goal.wants_size or goal.kind == "integers" else _MINOR
         # Finding a range on every call takes a small part of what the integer kernel saves.
-        time_share: dict[Mode, float] = {"static": 0, "dynamic": 0.03, "weight_only": 1, "float": 1}
+        time_share: dict[Mode, float] = {"dynamic": 0.03, "weight_only": 1, "float": 1}
         return {
             name: {
-                mode: time_weight * saved[name] * time_share[mode]
+                mode: time_weight * saved[name] * time_share.get(mode, 0)
                 + size_weight * (mode == "float") * 3 * layers[name].parameters / candidate.bytes
                 for mode in by_mode
             }

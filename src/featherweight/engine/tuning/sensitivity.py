@@ -14,7 +14,7 @@ Harms = dict[str, dict[Mode, float]]
 _RUINED = 1e6
 
 
-def measure_harms(bench: Workbench, recipe: Recipe) -> Harms:
+def measure_harms(bench: Workbench, recipe: Recipe, batches: int | None = None) -> Harms:
     """Output noise power over signal power, by layer, for its mode in the recipe and each gentler one.
 
     One run per layer measures its present mode. The others follow from the noise that each puts on the layer's own
@@ -22,14 +22,14 @@ def measure_harms(bench: Workbench, recipe: Recipe) -> Harms:
     """
     stage = bench.planner.stage(recipe)
     layers = [layer for layer in stage.model.graph.layers.values() if recipe.mode(layer.name) != "float"]
-    batches = int(np.clip(len(bench.samples.probe) // 6, 4, 32))
+    batches = batches or int(np.clip(len(bench.samples.probe) // 6, 4, 32))
     harms: Harms = {}
     for layer in bench.progress.track(layers, "Measuring each layer's harm", len(layers)):
         choice = recipe.layers[layer.name]
         alone = bench.build(replace(recipe, layers={layer.name: choice}), layer.name, standalone=False)
         harm = min(10 ** (-max(bench.probe(alone, batches), -100) / 10), _RUINED)
         alone.artifact.delete()
-        local = {mode: stage.noise(layer, recipe, mode) for mode in layer.modes[layer.modes.index(choice.mode) :]}
+        local = {mode: stage.noise(layer, recipe, mode) for mode in layer.modes_from(choice.mode)}
         # Without a view of its input, assume that the input is as noisy as the weights.
         shares = {mode: 0.5 if mode == "weight_only" and not layer.observable else 1.0 for mode in local}
         present = max(local[choice.mode], 1e-30)

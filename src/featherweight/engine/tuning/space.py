@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from featherweight.engine.core.graph import INTEGER_MODES, Graph, Layer, Mode
+from featherweight.engine.core.graph import HALF_MODES, INTEGER_MODES, Graph, Layer, Mode
 from featherweight.engine.core.recipe import LayerChoice, Recipe, Rescaling, Rounding
+
+Objective = Literal["speed", "size", "memory", "score"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Goal:
     """Whether the original is preferred to a candidate that is no faster, or no smaller."""
     first_pass: bool = False
     """Whether the first candidate within budget ends the search."""
+    weights: Mapping[Objective, float] = field(default_factory=dict)
+    """If given, the best candidate has the largest weighted sum of its relative gains on the original."""
 
     @property
     def wants_speed(self) -> bool:
@@ -45,6 +49,17 @@ class LayerRule:
 
 
 @dataclass(frozen=True)
+class Strategy:
+    policy: str | None = None
+    """One of `policies.POLICIES`, in place of the default search."""
+    seed: int = 0
+    rows: int | None = None
+    """How many probe rows a layer's harm is measured on."""
+    curvature: Callable[[], Mapping[str, float]] | None = None
+    """Gives the mean of the Hessian's diagonal under the user's loss, by the name of the weights."""
+
+
+@dataclass(frozen=True)
 class Space:
     """Of each method's options the first is the starting point, and the others are tried against it."""
 
@@ -57,6 +72,8 @@ class Space:
     observers: tuple[str, ...] = ("mse", "percentile", "minmax", "kl")
     roundings: tuple[Rounding, ...] = ("nearest", "feedback")
     bias_corrections: tuple[bool, ...] = (False, True)
+    tries_rewrites: bool = True
+    strategy: Strategy = field(default_factory=Strategy)
 
     def first_recipe(self, graph: Graph, base: Recipe) -> Recipe:
         layers = {name: self.choice(layer) for name, layer in graph.layers.items()}
@@ -64,10 +81,12 @@ class Space:
         return Recipe(base.rewrites, layers, *methods)
 
     def choice(self, layer: Layer) -> LayerChoice:
-        choice = LayerChoice(next((mode for mode in self.first_modes if mode in layer.modes), "float"))
+        choice = LayerChoice(next((x for x in self.first_modes if x in (*layer.modes, *HALF_MODES)), "float"))
         for rule in self.rules:
             if rule.matches(layer):
                 choice = replace(choice, **rule.settings)
+        if choice.mode in HALF_MODES:
+            return choice if "weight_only" in layer.modes and layer.kind != "recurrent" else LayerChoice("float")
         order: tuple[Mode, ...] = (*INTEGER_MODES, "weight_only", "float")
         usable = order[max(order.index(choice.mode), 0 if choice.weights.fits_integer_kernels else 2) :]
         return replace(choice, mode=next(mode for mode in usable if mode in layer.modes))

@@ -53,6 +53,9 @@ class Baseline:
     """The budget in words, such as "accuracy within 1% of the original's"."""
     rows: int = 0
 
+    def gain(self, score: float, over: float) -> float:
+        return score - over if self.higher_is_better else over - score
+
 
 class Judge(Protocol):
     def baseline(self, original: Path) -> Baseline:

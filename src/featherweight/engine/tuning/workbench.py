@@ -7,8 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from featherweight.engine.core.errors import RuntimeFailure
+from featherweight.engine.core.graph import Mode
 from featherweight.engine.core.parallel import ordered_map
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.progress import Progress
@@ -18,13 +20,13 @@ from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.metrics import fidelity_db
 from featherweight.engine.methods.planner import Planner
 from featherweight.engine.tuning.clock import SearchOver
-from featherweight.engine.tuning.history import History
+from featherweight.engine.tuning.history import History, Journal
 from featherweight.engine.tuning.layer_times import profile
 from featherweight.engine.tuning.samples import Samples
-from featherweight.engine.tuning.space import Goal
+from featherweight.engine.tuning.space import Goal, Objective
 from featherweight.engine.tuning.timing import Timing, race
 from featherweight.engine.tuning.trial import Outcome, Trial
-from featherweight.engine.tuning.verdict import Judge, Verdict
+from featherweight.engine.tuning.verdict import Baseline, Judge, Verdict
 
 # Timings of one model differ by about this much from one race to the next.
 TIMING_NOISE = 1.03
@@ -73,9 +75,26 @@ class Workbench:
     threads: int
     progress: Progress
     train: Callable[[Recipe], Artifact] | None = None
+    journal: Journal = field(default_factory=Journal)
+    baseline: Baseline = field(init=False)
     best: Candidate | None = None
     scored: list[Candidate] = field(default_factory=list)
     _written: list[Candidate] = field(default_factory=list)
+
+    def score_original(self) -> None:
+        self.baseline = self.judge.baseline(self.original.path)
+        self.journal.begin(self.original, self.baseline.score)
+
+    def replay(self, folder: Path) -> None:
+        """Takes in the trials of the run that this one resumes. They are judged by today's budget."""
+        for trial, artifact in self.journal.earlier(folder):
+            plan = self.planner.plan(Recipe.from_dict(trial.recipe))
+            self._written.append(candidate := Candidate(trial.description, plan, artifact, time.monotonic()))
+            if trial.latency_ms and trial.speedup:
+                candidate.timing = Timing(trial.latency_ms, trial.latency_ms, trial.speedup)
+            candidate.probe_db = trial.probe_db
+            self._score(candidate)
+            self.discard_all_but()
 
     def build(self, recipe: Recipe, description: str, *, standalone: bool = True) -> Candidate:
         started = time.monotonic()
@@ -132,9 +151,9 @@ class Workbench:
 
     def verify(self, candidate: Candidate) -> bool:
         """Loads the written file, scores it and times it. Returns whether it is within budget."""
-        if candidate.verdict is not None:
-            return candidate.passed
-        if len(self.scored) == self.goal.max_scored:
+        if known := self.scored_as(candidate.recipe):
+            return known.passed
+        if self.goal.max_scored is not None and len(self.scored) >= self.goal.max_scored:
             raise SearchOver("the limit on trials was reached")
         if candidate.trial is not None:
             candidate.started = time.monotonic()
@@ -142,11 +161,19 @@ class Workbench:
             candidate.artifact.delete()
             candidate.artifact = self.train(candidate.recipe)
             candidate.bytes, candidate.probe_db = candidate.artifact.bytes, None
+        self._score(candidate)
+        self.journal.add(self.history.trials[-1], candidate.artifact, self.planner.stage(candidate.recipe).model.graph)
+        return candidate.passed
+
+    def scored_as(self, recipe: Recipe) -> Candidate | None:
+        return next((candidate for candidate in self.scored if candidate.recipe == recipe), None)
+
+    def _score(self, candidate: Candidate) -> None:
         if candidate.probe_db is None:
             self.probe(candidate)
         try:
             verdict = self.judge.judge(candidate.artifact.path)
-            candidate.timing = self.race(self.original, candidate.artifact)[1]
+            candidate.timing = candidate.timing or self.race(self.original, candidate.artifact)[1]
             candidate.verdict = verdict
         except RuntimeFailure as error:
             candidate.error = str(error)
@@ -155,7 +182,6 @@ class Workbench:
             self.best = candidate
         self.record(candidate)
         self.progress.note(_summary(candidate))
-        return candidate.passed
 
     def record(self, candidate: Candidate, remark: str = "") -> None:
         verdict, timing = candidate.verdict, candidate.timing
@@ -183,7 +209,7 @@ class Workbench:
 
     def _gains(self, candidate: Candidate) -> bool:
         if self.goal.kind == "integers" or not self.goal.must_gain:
-            return bool(candidate.plan.weights)
+            return candidate.recipe.changes_layers
         needed_for_size = self.original.bytes > max(self.goal.max_bytes or math.inf, candidate.bytes)
         return needed_for_size or self._merit(candidate) > TIMING_NOISE
 
@@ -191,8 +217,10 @@ class Workbench:
         misses = [self.misses(candidate), self.misses(other)]
         if misses[0] != misses[1]:
             return misses[0] < misses[1]
+        if self.goal.weights:
+            return self._weighted_gain(candidate) > self._weighted_gain(other)
         if self.goal.kind == "integers":
-            return True  # the search only goes on after a pass to try a more aggressive candidate
+            return self.quantized_share(candidate) >= self.quantized_share(other)
         ratio = self._merit(candidate) / self._merit(other)
         if not 1 / TIMING_NOISE <= ratio <= TIMING_NOISE:
             return ratio > 1
@@ -200,6 +228,29 @@ class Workbench:
             ratio = candidate.timing.speedup / other.timing.speedup
         # A tie goes by the probe and not by the score, whose noise would flatter whichever candidate it picked.
         return candidate.fidelity > other.fidelity if 1 / TIMING_NOISE <= ratio <= TIMING_NOISE else ratio > 1
+
+    def _weighted_gain(self, candidate: Candidate) -> float:
+        assert candidate.timing and candidate.verdict
+        baseline = self.baseline
+        # A runtime widens weights that have no integer kernel when it loads them.
+        widened = 3 * self._parameters(candidate, "weight_only")
+        gains: dict[Objective, float] = {
+            "speed": math.log(candidate.timing.speedup),
+            "size": math.log(self.original.bytes / candidate.bytes),
+            "memory": math.log(self.original.bytes / (candidate.bytes + widened)),
+            "score": baseline.gain(candidate.verdict.score, over=baseline.score) / (abs(baseline.score) or 1),
+        }
+        return sum(weight * gains[name] for name, weight in self.goal.weights.items())
+
+    def quantized_share(self, candidate: Candidate) -> float:
+        """Of its weights. Those without an integer kernel count for half."""
+        layers = self.planner.stage(candidate.recipe).model.graph.layers
+        left = self._parameters(candidate, "float") + self._parameters(candidate, "weight_only") / 2
+        return 1 - left / (sum(layer.parameters for layer in layers.values()) or 1)
+
+    def _parameters(self, candidate: Candidate, mode: Mode) -> int:
+        layers = self.planner.stage(candidate.recipe).model.graph.layers
+        return sum(layer.parameters for name, layer in layers.items() if candidate.recipe.mode(name) == mode)
 
     def misses(self, candidate: Candidate) -> int:
         """How many of the goal's limits on speed and size it misses."""

@@ -12,6 +12,8 @@ import onnx_ir as ir
 from featherweight.engine.backends.onnx import files
 from featherweight.engine.backends.onnx.describe import describe
 from featherweight.engine.backends.onnx.edit import Editor, remove_dead_code
+from featherweight.engine.backends.onnx.forms import FORMS
+from featherweight.engine.backends.onnx.halving import halve_layers
 from featherweight.engine.backends.onnx.normalize import normalize
 from featherweight.engine.backends.onnx.rewrites import catalogue
 from featherweight.engine.backends.onnx.runtime import open_for_reading
@@ -29,13 +31,19 @@ from featherweight.engine.core.store import TensorStore
 
 
 class OnnxModel:
-    def __init__(self, normalized: ir.Model, example: Arrays, scratch: Path, standard_ops: bool) -> None:
+    def __init__(
+        self, normalized: ir.Model, example: Arrays, scratch: Path, standard_ops: bool, forms: Sequence[str] = ()
+    ) -> None:
+        """`forms` are keys of `FORMS`."""
+        self._forms = forms
         self._model, self._example, self._scratch, self._standard_ops = normalized, example, scratch, standard_ops
 
     @classmethod
-    def load(cls, path: Path, example: Arrays, scratch: Path, *, standard_ops: bool = False) -> OnnxModel:
+    def load(
+        cls, path: Path, example: Arrays, scratch: Path, *, standard_ops: bool = False, forms: Sequence[str] = ()
+    ) -> OnnxModel:
         """`example` is one batch, best with more than one row: rewrites tell axes apart by their real sizes."""
-        return cls(normalize(files.read_model(path)[0], scratch), example, scratch, standard_ops)
+        return cls(normalize(files.read_model(path)[0], scratch), example, scratch, standard_ops, forms)
 
     @property
     def signature(self) -> Signature:
@@ -60,7 +68,7 @@ class OnnxModel:
             if catalogue.apply_rewrite(Editor(model), rewrite, store):
                 remove_dead_code(model)
                 files.spill_weights(model, self._scratch)
-                current = OnnxModel(model, self._example, self._scratch, self._standard_ops)
+                current = OnnxModel(model, self._example, self._scratch, self._standard_ops, self._forms)
         return current
 
     def stream(self, tensors: Sequence[str], batches: Iterable[Arrays]) -> Iterator[Arrays]:
@@ -83,6 +91,10 @@ class OnnxModel:
         model = self._model.clone()
         static = {name for name in plan.weights if plan.recipe.mode(name) == "static"}
         quantize_model(model, place(self.graph, static), plan, store)
+        halve_layers(Editor(model), plan.recipe)
+        for form in self._forms:
+            FORMS[form](Editor(model))
+        remove_dead_code(model)
         if standalone:
             return files.write_standalone(model, self._scratch / f"{uuid.uuid4().hex}.onnx")
         return files.write_borrowing(model, self._scratch)

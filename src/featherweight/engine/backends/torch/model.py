@@ -15,6 +15,7 @@ import torch
 
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.exporting.float_export import evaluating
+from featherweight.engine.backends.torch.halved import halve
 from featherweight.engine.backends.torch.integers.converted import convert, in_float
 from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
 from featherweight.engine.backends.torch.integers.rounded import Rounded
@@ -115,6 +116,8 @@ class TorchModel:
             wiring = self._flow.wiring({name for name, layer in layers.items() if layer.mode == "static"})
             quantizers = {name: quantizer.with_sign(False) for name, quantizer in plan.activations.items()}
             convert(module, sites.values(), Program(layers, wiring, quantizers), rounded)
+        elif plan.recipe.changes_layers:
+            halve(module, sites.values(), {name: choice.mode for name, choice in choices.items()})
         return save_module(module, self._scratch / f"{uuid.uuid4().hex}.safetensors")
 
     def _run(self, walk: RecordingWalk, call: Call) -> None:

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import nn
 
+from featherweight.engine.backends.torch.halved import halve_as_saved
 from featherweight.engine.backends.torch.integers.converted import (
     PLAN_KEY,
     PLAN_VERSION,
@@ -103,6 +104,7 @@ def restored(module: nn.Module, saved: Mapping[str, Any]) -> nn.Module:
     module, state = in_float(module), dict(saved)
     resizing.repeat(module, state.pop(_SHRUNK, {}), _ADVICE)
     program = take_integers(module, state) if PLAN_KEY in state else None
+    halve_as_saved(module, state)
     _check_fit(module.state_dict(), state)
     module.load_state_dict(state)
     if program:
