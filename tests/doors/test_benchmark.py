@@ -75,6 +75,13 @@ def test_a_quantized_module_is_run_on_its_threads_in_eval_mode(capsys):
     assert len(instance.batch_ms) == 2 and model.training and instance.cpus and set(instance.cpus) <= set(CPUS)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_a_torchscript_module_is_copied_too(caplog):
+    traced = torch.jit.trace(torch.nn.Linear(builders.WIDTH, 2), torch.from_numpy(ROWS))
+    (instance,) = benchmark.fit(traced, BenchmarkConfig(warmup=0), builders.Loader(ROWS)).instances
+    assert len(instance.batch_ms) == 6 and "cannot be copied" not in caplog.text
+
+
 def test_a_function_runs_in_bound_processes_and_its_printed_figures_count(capsys):
     def measure(model):
         print("Latency: 2.5 ms\nThroughput: 400 images/sec", end="")

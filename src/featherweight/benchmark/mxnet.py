@@ -13,7 +13,7 @@ from featherweight.benchmark.workload import LOADER, Batch, Prepare
 from featherweight.engine.backends.mxnet.library import calling, mx
 from featherweight.engine.backends.mxnet.native import is_block, network_of, to_ndarray
 from featherweight.engine.backends.mxnet.runtime import MXNetSession
-from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.readers.items import to_numpy
 from featherweight.model.mxnet_model import MXNetModel
 
@@ -23,6 +23,14 @@ class MxnetSubject:
         self.native = MXNetModel(model).model
 
     def batches(self, loader: Iterable[Any]) -> Iterator[Batch]:
+        if not is_block(self.native):
+            from featherweight.quantization.mxnet_evaluation import Predictor  # which an instance has no need to load
+
+            for inputs, _ in Predictor(network_of(self.native)).batches(loader, LOADER):
+                copies = {name: array.copy() for name, array in inputs.items()}
+                yield Batch(copies, len(next(iter(copies.values()))), sum(x.nbytes for x in copies.values()))
+            return
+        # A block declares no inputs, and need not be one that can be traced.
         if isinstance(loader, mx.io.DataIter):
             loader.reset()
         for item in loader:
@@ -36,21 +44,19 @@ class MxnetSubject:
         if is_block(self.native):
             yield lambda arrays: partial(_finished, partial(self.native, *map(to_ndarray, arrays)))
             return
-        network = network_of(self.native)
-        session = MXNetSession(network)
+        session, shapes = MXNetSession(network_of(self.native)), set()
 
-        def prepare(arrays: list[np.ndarray]) -> Callable[[], object]:
-            if len(arrays) != len(network.inputs):
-                raise InputError(f"The model takes {', '.join(network.inputs)}, but {LOADER} has {len(arrays)} inputs.")
-            with calling("MXNet cannot run the model"):
-                executor = session.fed(dict(zip(network.inputs, arrays, strict=True)))
-                mx.nd.waitall()
+        def prepare(inputs: Arrays) -> Callable[[], object]:
+            if (shape := tuple(array.shape for array in inputs.values())) not in shapes:
+                shapes.add(shape)
+                session.run(inputs)  # each shape has its own executor, whose first run prepares the weights
+            executor = _finished(partial(session.fed, inputs))
             return partial(_finished, partial(executor.forward, is_train=False))
 
         yield prepare
 
 
-def _finished(call: Callable[[], object]) -> object:
+def _finished(call: Callable[[], Any]) -> Any:
     """MXNet's calls return before they have run."""
     with calling("MXNet cannot run the model"):
         outputs = call()

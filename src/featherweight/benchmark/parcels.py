@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import traceback
 from collections.abc import Iterable
@@ -26,6 +27,8 @@ class _Pickler(cloudpickle.Pickler):
         # A hybridized Gluon block that has run holds a native handle, which it builds again if it has none.
         if type(value).__name__ == "CachedOp" and type(value).__module__.startswith("mxnet."):
             return type(None), ()
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.jit.ScriptModule):
+            return torch.jit.load, (io.BytesIO(value.save_to_buffer()),)
         return super().reducer_override(value)
 
 

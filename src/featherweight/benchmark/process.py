@@ -29,6 +29,9 @@ instance.main(*arguments)
 MARK = "FEATHERWEIGHT_BENCHMARK_INSTANCE"
 CAN_BIND = hasattr(psutil.Process, "cpu_affinity")
 _SECONDS_TO_EXIT = 10
+# The limits that glibc reaches by itself in a long-running process. Below them, each batch gives its buffers back to
+# the system and faults them in again, which can double a small model's time.
+_SETTLED_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 
 
 class Process:
@@ -37,7 +40,13 @@ class Process:
         threads = {f"{library}_NUM_THREADS": str(task.intra_threads) for library in ("OMP", "MKL", "OPENBLAS")}
         if task.inter_threads:
             threads["MXNET_CPU_WORKER_NTHREADS"] = str(task.inter_threads)
-        environment = {**os.environ, **threads, "PYTHONIOENCODING": "utf-8:backslashreplace", MARK: str(number)}
+        environment = {
+            **_SETTLED_HEAP,
+            **os.environ,
+            **threads,
+            "PYTHONIOENCODING": "utf-8:backslashreplace",
+            MARK: str(number),
+        }
         for name in ("GOMP_CPU_AFFINITY", "OMP_PLACES"):  # they would send every instance to the same CPUs
             environment.pop(name, None)
         out, err = paths = [scratch / f"{name}-{number}" for name in ("stdout", "stderr")]

@@ -16,6 +16,10 @@ from featherweight.engine.backends.torch.samples import kept, rows_in
 from featherweight.engine.core.errors import InputError
 
 
+class _AnyArguments(torch.nn.Module):
+    def forward(self, *args: Any, **kwargs: Any) -> None: ...
+
+
 @dataclass(frozen=True)
 class TorchSubject:
     native: Any
@@ -26,7 +30,9 @@ class TorchSubject:
         for tensor in self.native.parameters():
             if tensor.device.type != "cpu":
                 raise InputError(f"Models are timed on a CPU, but this one is on {tensor.device}. Pass model.cpu().")
-        for call, _ in calls_from(loader, self.native, LOADER):
+        # A TorchScript module's `forward` has no signature.
+        is_script = isinstance(self.native, torch.jit.ScriptModule)
+        for call, _ in calls_from(loader, _AnyArguments() if is_script else self.native, LOADER):
             yield Batch(kept(call), rows_in(call), sum(tensor.nbytes for tensor in call.tensors))
 
     @contextmanager
