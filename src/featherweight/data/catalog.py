@@ -10,8 +10,14 @@ from featherweight.config.frameworks import FRAMEWORKS, PYTORCH, check_framework
 from featherweight.data import dataloaders
 from featherweight.data.dataloaders.numpy_dataloader import NumPyDataLoader
 from featherweight.data.dummy import Dummy, EndlessDummy
+from featherweight.data.images import ImageFolder, ImagenetRaw
 
-_DATASETS: dict[str, type] = {"dummy": Dummy, "dummy_v2": EndlessDummy}
+_DATASETS: dict[str, type] = {
+    "dummy": Dummy,
+    "dummy_v2": EndlessDummy,
+    "ImageFolder": ImageFolder,
+    "ImagenetRaw": ImagenetRaw,
+}
 
 
 class _Loaders:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from importlib import import_module
 from pathlib import Path
 
+import yaml
+
 from featherweight.config import checks
-from featherweight.engine.core.errors import InputError
 
 # The categories of the COCO data set, from 1. A dash is a number that it does not use.
 _COCO = (
@@ -27,10 +27,6 @@ def class_numbers(anno_path: str | os.PathLike[str] | None) -> dict[str, int]:
     wanted = "a YAML file with lines such as 'person: 1'"
     if not isinstance(anno_path, str | os.PathLike) or not Path(anno_path).is_file():
         raise checks.expected("anno_path", wanted, anno_path)
-    try:
-        yaml = import_module("yaml")
-    except ImportError as error:
-        raise InputError("Reading anno_path needs PyYAML. Run: pip install pyyaml") from error
     try:
         numbers = yaml.safe_load(Path(anno_path).read_bytes())
     except yaml.YAMLError as error:
