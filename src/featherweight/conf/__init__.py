@@ -1,0 +1,1 @@
+"""The YAML configs of the 2.x API, and their object forms."""
