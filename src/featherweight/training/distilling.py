@@ -36,9 +36,13 @@ class DistillationCallbacks:
 
     def restart(self) -> None:
         """Forgets all training. The hooks stay off the models until `on_train_begin`."""
-        self._detach()
+        self.detach()
         self._projections.clear()
         self._has_distilled = self._is_driven = self._has_ended = False
+
+    def detach(self) -> None:
+        for capture in self._objective.captures:
+            capture.detach()
 
     def on_train_begin(self) -> None:
         for capture in self._objective.captures:
@@ -67,7 +71,7 @@ class DistillationCallbacks:
         self._projections.step()
 
     def on_train_end(self) -> None:
-        self._detach()
+        self.detach()
         self._has_ended = True
         if self._teacher and self._teacher.cache:
             self._teacher.cache.clear()
@@ -120,10 +124,6 @@ class DistillationCallbacks:
             logits = Logits(teacher, criterion.loss_types[1], weight, criterion.temperature, criterion.class_axis)
             return logits, own_weight
         return Layers(student, teacher, criterion.terms(), self._projections), float(criterion.add_origin_loss)
-
-    def _detach(self) -> None:
-        for capture in self._objective.captures:
-            capture.detach()
 
 
 def _native(model: Any) -> Any:

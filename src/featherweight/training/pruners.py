@@ -6,6 +6,7 @@ import torch
 
 from featherweight.config.checks import ArgumentError
 from featherweight.config.pruning import PROGRESSIVE, Options
+from featherweight.engine.backends.torch.pruning.by_epoch import EpochPruner
 from featherweight.engine.backends.torch.pruning.criteria import CRITERIA, Criterion
 from featherweight.engine.backends.torch.pruning.curvature import Curvature
 from featherweight.engine.backends.torch.pruning.layers import Selection
@@ -46,6 +47,17 @@ def build_pruner(module: torch.nn.Module, options: Options, log: Log, *, has_dat
         )
     _log_unused(options, schedule, policy, log)
     return ScheduledPruner(Pruner(module, layers, criterion, policy, log.warn), schedule, options)
+
+
+def log_sparsity(name: str, pruner: ScheduledPruner | EpochPruner, log: Log) -> None:
+    """As a warning if it is not what was asked for."""
+    target = pruner.config["target_sparsity"]
+    reached = f"{name} reached {pruner.sparsity:.1%} sparsity"
+    reached += f" of a target of {target:.1%}" if pruner.schedule else ""
+    if reason := pruner.shortfall(target):
+        log.warn(f"{reached}: {reason}.")
+    else:
+        log.note(f"{reached}.")
 
 
 def _schedule(options: Options) -> StepSchedule:

@@ -22,7 +22,7 @@ from featherweight.engine.core.errors import require_version
 from featherweight.engine.core.masks import TOLERANCE
 from featherweight.quantization.batches import calls_from
 from featherweight.quantization.log import Log
-from featherweight.training.pruners import AT_ONCE, build_pruner
+from featherweight.training.pruners import AT_ONCE, build_pruner, log_sparsity
 
 STATE_VERSION = 1
 # Of one step, which may accumulate gradients over many calls.
@@ -57,6 +57,9 @@ class PruningCallbacks:
         self.log, self._first_step = Log(), FirstStep(self.module)
         for pruner in self.pruners:
             pruner.restart()
+
+    def detach(self) -> None:
+        self._stop_listening()
 
     def on_train_begin(self, dataloader: Iterable[Any] | None = None) -> None:
         loader = self._dataloader if dataloader is None else dataloader
@@ -100,15 +103,8 @@ class PruningCallbacks:
         self.report()
 
     def report(self) -> None:
-        """Logs the sparsity of each pruner, as a warning if it is not what was asked for."""
         for pruner in self.pruners:
-            target = pruner.config["target_sparsity"]
-            reached = f"{self._name(pruner)} reached {pruner.sparsity:.1%} sparsity"
-            reached += f" of a target of {target:.1%}" if pruner.schedule else ""
-            if reason := pruner.shortfall(target):
-                self.log.warn(f"{reached}: {reason}.")
-            else:
-                self.log.note(f"{reached}.")
+            log_sparsity(self._name(pruner), pruner, self.log)
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values. Take it between two steps."""

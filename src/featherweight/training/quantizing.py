@@ -51,6 +51,10 @@ class AwareTraining:
         self.simulation = Simulation(module, _Chooser(self.space, choices), schedule, resolve_target(None))
         self._first_step = FirstStep(module)
 
+    def detach(self) -> None:
+        """Leaves the module in float, as it is."""
+        self.simulation.detach()
+
     def on_train_begin(self) -> None:
         self.simulation.rescan()
         self.simulation.is_on = True
@@ -99,6 +103,12 @@ class AwareTraining:
 
     def __repr__(self) -> str:
         return "Quantization Aware Training Callbacks"
+
+
+def convert_copy(module: torch.nn.Module) -> None:
+    """If it was copied from a module in training, which the end of that training does not reach."""
+    if isinstance(simulation := controller_of(module), Simulation):
+        simulation.convert()
 
 
 class _Chooser:

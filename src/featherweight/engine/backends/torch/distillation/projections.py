@@ -21,7 +21,7 @@ class Projections:
 
     def __init__(self, optimizer: Mapping[str, Mapping[str, Any]]) -> None:
         self._recipe = optimizer
-        _optimizer(optimizer, [torch.zeros(1, requires_grad=True)])  # so that bad settings fail before training
+        make_optimizer(optimizer, [torch.zeros(1, requires_grad=True)])  # so that bad settings fail before training
         self.clear()
 
     def clear(self) -> None:
@@ -84,7 +84,7 @@ class Projections:
 class _Projection:
     def __init__(self, axis: int, values: list[torch.Tensor], recipe: Mapping[str, Mapping[str, Any]]) -> None:
         self.axis, self.parameters = axis, [x.detach().clone().requires_grad_() for x in values]
-        self.optimizer = _optimizer(recipe, self.parameters)
+        self.optimizer = make_optimizer(recipe, self.parameters)
 
     def state(self) -> dict[str, Any]:
         state = {
@@ -127,7 +127,7 @@ def _fitted(student: torch.Tensor, teacher: torch.Tensor) -> list[torch.Tensor]:
     return [weight.T.contiguous(), targets.mean(0) - inputs.mean(0) @ weight]
 
 
-def _optimizer(recipe: Mapping[str, Mapping[str, Any]], parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
+def make_optimizer(recipe: Mapping[str, Mapping[str, Any]], parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
     ((name, given),) = recipe.items()
     settings = dict(given)
     settings["lr"] = settings.pop("learning_rate", _DEFAULT_RATE)

@@ -60,6 +60,14 @@ class Tiles:
         norms = tiled.square().sum((1, 3), keepdim=True).sqrt()
         weight.write(weight.from_matrix(tiled * (1 - amount / norms).clamp_min(0)))
 
+    def add_norm_gradients(self, factor: float) -> None:
+        """Group lasso as a term of the loss: that factor times the sum of the blocks' norms."""
+        weight = self.weights[0]
+        if (gradient := weight.parameters[0].grad) is not None:
+            tiled = self._tiled(weight.value).float()
+            norms = tiled.square().sum((1, 3), keepdim=True).sqrt()
+            gradient.add_(weight.from_matrix(tiled / norms.clamp_min(torch.finfo().tiny)).to(gradient), alpha=factor)
+
     def _tiled(self, tensor: torch.Tensor) -> torch.Tensor:
         matrix, (height, width) = self.weights[0].to_matrix(tensor), self._block
         return matrix.reshape(len(matrix) // height, height, -1, width)

@@ -14,19 +14,11 @@ from featherweight.engine.core.masks import TOLERANCE
 from featherweight.engine.core.sparsity_schedule import Schedule, Update
 
 
-class ScheduledPruner:
-    """Without a schedule it keeps the zeros that the weights have when training begins."""
+class Driver:
+    """What users see of a pruner, whichever schedule drives it."""
 
-    def __init__(self, pruner: Pruner, schedule: Schedule | None, config: Mapping[str, Any]) -> None:
-        self.pruner, self.schedule, self.config = pruner, schedule, config
-        self.restart()
-
-    def restart(self) -> None:
-        self.pruner.reset()
-        self.step = 0
-        self.next = self.schedule.next_update(0) if self.schedule else Update(0, 0)
-        self._has_scored = self._was_called = False
-        self._frozen: list[tuple[torch.Tensor, torch.Tensor]] = []
+    pruner: Pruner
+    config: Mapping[str, Any]
 
     @property
     def masks(self) -> dict[str, torch.Tensor]:
@@ -40,6 +32,21 @@ class ScheduledPruner:
     @property
     def sparsity(self) -> float:
         return self.pruner.sparsity
+
+
+class ScheduledPruner(Driver):
+    """Without a schedule it keeps the zeros that the weights have when training begins."""
+
+    def __init__(self, pruner: Pruner, schedule: Schedule | None, config: Mapping[str, Any]) -> None:
+        self.pruner, self.schedule, self.config = pruner, schedule, config
+        self.restart()
+
+    def restart(self) -> None:
+        self.pruner.reset()
+        self.step = 0
+        self.next = self.schedule.next_update(0) if self.schedule else Update(0, 0)
+        self._has_scored = self._was_called = False
+        self._frozen: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     @property
     def needs_calls(self) -> bool:
