@@ -8,6 +8,7 @@ import pytest
 
 import featherweight
 from featherweight.utils import logger
+from tests.doors import builders
 
 COMPONENT = """
     Component(conf_fname_or_obj=None, combination=None)
@@ -118,10 +119,17 @@ def test_signature(module, name, arguments):
     assert [x for x in parameters(found) if x not in ours] == wanted
 
 
-@pytest.mark.parametrize("name", ["train_func", "eval_func", "train_dataloader", "eval_dataloader", "model"])
-def test_a_component_has_settable_properties(name):
-    found = inspect.getattr_static(import_module("featherweight.experimental.component").Component, name)
-    assert inspect.isdatadescriptor(found) and getattr(found, "fset", True)
+def test_the_properties_of_a_component():
+    component = import_module("featherweight.experimental.component").Component()
+    proto, loader = builders.mlp(), builders.Loader(builders.normal(4, builders.WIDTH))
+    for name in ("train_func", "eval_func", "train_dataloader", "eval_dataloader", "model"):
+        assert isinstance(getattr(type(component), name), property)
+    component.model, component.train_dataloader, component.eval_dataloader = proto, loader, loader
+    assert component.model.model is proto and component.train_dataloader is component.eval_dataloader is loader
+    for name in ("train_func", "eval_func"):
+        setattr(component, name, print)
+        with pytest.raises(AssertionError, match=name):
+            getattr(component, name)
 
 
 @pytest.mark.parametrize("name", ["Quantization", "Pruning", "Distillation"])
