@@ -11,7 +11,6 @@ from typing import Any
 from featherweight.benchmark.workload import LOADER, Batch, Prepare
 from featherweight.engine.backends.onnx.runtime import OrtSession, ort, session_options
 from featherweight.engine.core.signature import Signature
-from featherweight.engine.data.fitting import convert_rows
 from featherweight.model.onnx_model import load_proto
 
 
@@ -25,19 +24,11 @@ class OnnxSubject:
         return load_proto(self.path)
 
     def batches(self, loader: Iterable[Any]) -> Iterator[Batch]:
-        """A model with a fixed batch size gets each item in pieces, the last one filled up."""
-        from featherweight.quantization.rows import items  # which an instance has no need to load
+        from featherweight.quantization.rows import items, pieces  # which an instance has no need to load
 
         for item in items(loader, self.signature, LOADER):
-            assert isinstance(item.inputs, dict)
-            step = self.signature.fixed_batch or item.size or 1
-            pieces = []
-            for start in range(0, item.size, step):
-                rows = [(start + offset) % item.size for offset in range(step)]
-                pieces.append(
-                    {x.name: convert_rows(x, item.inputs[x.name][rows], rows, LOADER) for x in self.signature.inputs}
-                )
-            yield Batch(pieces, item.size, sum(array.nbytes for piece in pieces for array in piece.values()))
+            inputs = pieces(item, self.signature, LOADER)
+            yield Batch(inputs, item.size, sum(array.nbytes for piece in inputs for array in piece.values()))
 
     @contextmanager
     def running(self, intra_threads: int, inter_threads: int | None) -> Iterator[Prepare]:

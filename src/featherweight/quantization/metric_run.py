@@ -13,12 +13,11 @@ from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.parallel import usable_cores
 from featherweight.engine.core.roles import Session
 from featherweight.engine.core.signature import Signature
-from featherweight.engine.data.fitting import convert_rows
 from featherweight.engine.data.readers.items import Item
 from featherweight.engine.pipeline.source import Source
 from featherweight.metric import BaseMetric
 from featherweight.metric.built_in import BuiltIn
-from featherweight.quantization.rows import items
+from featherweight.quantization.rows import items, pieces
 
 _NAME = "eval_dataloader"
 
@@ -46,15 +45,9 @@ def run_metric(source: Source, metric: BaseMetric, loader: Iterable[Any], model:
 
 
 def _outputs(session: Session, item: Item, signature: Signature) -> list[np.ndarray]:
-    """A model with a fixed batch size gets the item in pieces, the last one filled up."""
-    assert isinstance(item.inputs, dict)
     step = signature.fixed_batch or item.size
-    pieces = []
-    for start in range(0, item.size, step):
-        rows = [(start + offset) % item.size for offset in range(step)]
-        inputs = {spec.name: convert_rows(spec, item.inputs[spec.name][rows], rows, _NAME) for spec in signature.inputs}
-        pieces.append(list(session.run(inputs).values()))
+    results = [list(session.run(inputs).values()) for inputs in pieces(item, signature, _NAME)]
     if step == item.size:
-        return pieces[0]
-    joined = [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*pieces, strict=True)]
-    return [output[: item.size] if len(output) == step * len(pieces) else output for output in joined]
+        return results[0]
+    joined = [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*results, strict=True)]
+    return [output[: item.size] if len(output) == step * len(results) else output for output in joined]

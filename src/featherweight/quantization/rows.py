@@ -11,8 +11,9 @@ from typing import Any
 from featherweight.config import checks
 from featherweight.config.quantizing import QuantConfig
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.core.signature import Signature
+from featherweight.engine.core.signature import Arrays, Signature
 from featherweight.engine.data.dataset import Dataset
+from featherweight.engine.data.fitting import convert_rows
 from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.data.readers.items import Item, parse_item
 from featherweight.engine.data.readers.request import Request
@@ -61,6 +62,16 @@ def check_loader(loader: Any, name: str) -> Iterable[Any]:
 def items(loader: Iterable[Any], signature: Signature, name: str) -> Iterator[Item]:
     request = Request(signature, Path())  # one item unpacks nothing, so it needs no folder
     return (parse_item(item, request, f"item {number} of {name}") for number, item in enumerate(loader))
+
+
+def pieces(item: Item, signature: Signature, name: str) -> list[Arrays]:
+    """A model with a fixed batch size gets the item in pieces, the last one filled up."""
+    assert isinstance(item.inputs, dict)
+    step = signature.fixed_batch or item.size or 1
+    groups = ([(start + offset) % item.size for offset in range(step)] for start in range(0, item.size, step))
+    return [
+        {x.name: convert_rows(x, item.inputs[x.name][rows], rows, name) for x in signature.inputs} for rows in groups
+    ]
 
 
 def _synthetic(source: Source, scratch: Path) -> Dataset:

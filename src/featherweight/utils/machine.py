@@ -9,7 +9,7 @@ import psutil
 
 from featherweight.config import checks
 from featherweight.config.checks import Setting
-from featherweight.engine.core.target import _processor
+from featherweight.engine.core.target import processor
 from featherweight.utils.objects import singleton
 
 _CPUS = Path("/sys/devices/system/cpu")
@@ -28,11 +28,11 @@ class CpuInfo:
 
     @property
     def bf16(self) -> bool:
-        return "bf16" in _processor()[1]
+        return "bf16" in processor()[1]
 
     @property
     def vnni(self) -> bool:
-        return "vnni" in _processor()[1]
+        return "vnni" in processor()[1]
 
     @property
     def cores_per_socket(self) -> int:

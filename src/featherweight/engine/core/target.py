@@ -46,15 +46,15 @@ def resolve_target(name: str | None) -> Target:
 def host_target() -> Target:
     if platform.machine().lower().startswith(("arm", "aarch")):
         return TARGETS["arm"]
-    return TARGETS["x86-vnni" if "vnni" in _processor()[1] else "x86-avx2"]
+    return TARGETS["x86-vnni" if "vnni" in processor()[1] else "x86-avx2"]
 
 
 def cpu_name() -> str:
-    return _processor()[0] or platform.machine()
+    return processor()[0] or platform.machine()
 
 
 @functools.cache
-def _processor() -> tuple[str, str]:
+def processor() -> tuple[str, str]:
     """Its name and its feature flags."""
     linux = Path("/proc/cpuinfo")
     if linux.exists():  # py-cpuinfo takes over a second
