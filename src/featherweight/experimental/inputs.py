@@ -18,53 +18,58 @@ if TYPE_CHECKING:
     from featherweight.experimental.component import Component
 
 
-class Function(property):
-    """An attribute that can be set and, as in 2.x, not read. `stands_for` makes it another name of that one."""
+class _Input(property):
+    """A property that knows its name."""
 
-    def __init__(self, stands_for: str = "") -> None:
-        self._key = stands_for
+    _get: Callable[..., Any]
+    _set: Callable[..., None]
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name, self._key = name, self._key or name
-
-    def __set__(self, component: Any, function: Callable[[Any], Any] | None) -> None:
-        if function is not None and not callable(function):
-            raise checks.expected(self._name, "a function of the model", function)
-        component._given[self._key] = function
-
-    def __get__(self, component: Any, owner: type | None = None) -> Any:
-        if component is not None:
-            raise checks.ArgumentError(f"{self._name} can be set and not read. Keep the function in a variable.")
-        return self
-
-
-class Checked(property):
-    """An attribute that stores what `check` makes of its value."""
-
-    def __init__(self, check: Callable[[Any], Any]) -> None:
-        self._check = check
+    def __init__(self) -> None:
+        super().__init__(self._get, self._set)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __set__(self, component: Component, value: Any) -> None:
+
+class Function(_Input):
+    """An attribute that can be set and, as in 2.x, not read. `stands_for` makes it another name of that one."""
+
+    def __init__(self, stands_for: str = "") -> None:
+        super().__init__()
+        self._stands_for = stands_for
+
+    def _set(self, component: Any, function: Callable[[Any], Any] | None) -> None:
+        if function is not None and not callable(function):
+            raise checks.expected(self._name, "a function of the model", function)
+        component._given[self._stands_for or self._name] = function
+
+    def _get(self, component: Component) -> Any:
+        raise checks.ArgumentError(f"{self._name} can be set and not read. Keep the function in a variable.")
+
+
+class Checked(_Input):
+    """An attribute that stores what `check` makes of its value."""
+
+    def __init__(self, check: Callable[[Any], Any]) -> None:
+        super().__init__()
+        self._check = check
+
+    def _set(self, component: Component, value: Any) -> None:
         component._given[self._name] = None if value is None else self._check(value)
 
-    def __get__(self, component: Component | None, owner: type | None = None) -> Any:
-        return self if component is None else component._input(self._name)
+    def _get(self, component: Component) -> Any:
+        return component._input(self._name)
 
 
-class Loader(property):
+class Loader(_Input):
     """A component's attribute. The config's loader is made on first use, so a path that nothing reads may be wrong."""
 
     def __init__(self, section: str) -> None:
         """In `section`, {train} stands for that of the component's loop."""
+        super().__init__()
         self._section = section
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __set__(self, component: Component, loader: Any) -> None:
+    def _set(self, component: Component, loader: Any) -> None:
         if loader is not None and not isinstance(loader, common.DataLoader):
             check_loader(loader, self._name)
             if isinstance(loader, Iterator) and not hasattr(loader, "batch_size") and self._name != "calib_dataloader":
@@ -72,9 +77,7 @@ class Loader(property):
         component._given[self._name] = loader
         component._made.pop(self._name, None)
 
-    def __get__(self, component: Component | None, owner: type | None = None) -> Any:
-        if component is None:
-            return self
+    def _get(self, component: Component) -> Any:
         given = component._input(self._name)
         if given is not None and not isinstance(given, common.DataLoader):
             return given
