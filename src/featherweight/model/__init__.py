@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 
+from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.model.base import BaseModel
 from featherweight.model.onnx_model import ONNXModel
 
@@ -17,6 +18,10 @@ def Model(root: object, **kwargs: object) -> BaseModel:
         logging.getLogger("featherweight").warning("No effect on Model: %s.", ", ".join(kwargs))
     if isinstance(root, BaseModel):
         return root
+    if is_mxnet(root):
+        from featherweight.model.mxnet_model import MXNetModel
+
+        return MXNetModel(root)
     if not is_module(root):
         return ONNXModel(root)
     from featherweight.model.torch_model import PyTorchModel
@@ -27,3 +32,8 @@ def Model(root: object, **kwargs: object) -> BaseModel:
 def is_module(model: object) -> bool:
     """Whether it is a PyTorch module, or the wrapper of one. Whoever holds one has imported torch."""
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def is_mxnet(model: object) -> bool:
+    """Whether it is a Gluon block, a (symbol, args, auxs) triple, a checkpoint, or the wrapper of one."""
+    return model.framework() == "mxnet" if isinstance(model, BaseModel) else is_mxnet_model(model)
