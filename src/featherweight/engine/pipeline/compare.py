@@ -18,8 +18,14 @@ from featherweight.engine.data.metrics import MetricFunction
 from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.findings import environment
-from featherweight.engine.pipeline.loading import example_batch, load_format, open_session, usable_signature
-from featherweight.engine.pipeline.source import Source, open_source
+from featherweight.engine.pipeline.loading import (
+    example_batch,
+    load_format,
+    open_as_onnx,
+    open_session,
+    usable_signature,
+)
+from featherweight.engine.pipeline.source import Source
 from featherweight.engine.report.comparison import Standing, Standings
 from featherweight.engine.tuning.budget import parse_budget
 from featherweight.engine.tuning.judge import PairedJudge
@@ -48,7 +54,10 @@ def compare(
     """Every row of `data` is scored. Bad input raises `InputError` before any long work."""
     progress, scratch = progress or Progress(), Scratch()
     options.positive(threads, "--threads")
-    sources = [open_source(model, scratch.path, progress) for model in (original, *others)]
+    columns = options.column_names(input_columns)
+    sources = [
+        open_as_onnx(model, data, columns, label_column, scratch.path, progress) for model in (original, *others)
+    ]
     first, signature = sources[0], _common_signature(sources)
     batch = options.deployed_batch(batch, signature)
     dataset = open_dataset(
@@ -56,7 +65,7 @@ def compare(
         signature,
         scratch=scratch.path,
         preprocessor=first.preprocessor,
-        input_columns=options.column_names(input_columns),
+        input_columns=columns,
         label_column=label_column,
     )
     budget = parse_budget(metric, max_drop, min_score, labelled=dataset.labels is not None)

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.plan import Plan
@@ -24,6 +26,9 @@ from featherweight.engine.pipeline.source import Source, export_live, open_sourc
 from featherweight.engine.pipeline.torch_source import open_live
 from featherweight.engine.tuning.budget import parse_budget
 from featherweight.engine.tuning.space import Space
+
+if TYPE_CHECKING:
+    from featherweight.engine.pipeline.mxnet_source import MXNetSource
 
 FilePath = str | os.PathLike[str]
 
@@ -61,6 +66,7 @@ def compress(
 
     The options are those of `featherweight compress`. Nothing is written unless `out` is given or the result is saved.
     A torch.nn.Module is called as the data suggests, or as `example_inputs` shows, and is left as it was.
+    An MXNet model is converted to ONNX, and `save` also writes it as an int8 checkpoint.
     Bad input raises `InputError`. A missed `min_speedup` or `max_size` is listed in `result.report.missed`.
     """
     started, progress, scratch = time.monotonic(), progress or Progress(), Scratch()
@@ -81,7 +87,8 @@ def compress(
 
     columns = options.column_names(input_columns)
     live = open_live(model, data, example_inputs, columns, label_column)
-    opened = live or open_source(model, scratch.path, progress)
+    mxnet = _open_mxnet(model, data)
+    opened = live or mxnet or open_source(model, scratch.path, progress)
     options.deployed_batch(batch, opened.signature)
     read = partial(
         open_dataset,
@@ -91,18 +98,34 @@ def compress(
         input_columns=columns,
         label_column=label_column,
     )
-    data = live.data if live else data
+    data = data if isinstance(opened, Source) else opened.data
     if eval_data is None:
         rows, held_out = _hold_out(read(data, limit=_ENOUGH_TO_CALIBRATE + _MOST_HELD_OUT))
     else:
         rows, held_out = read(data, limit=_MOST_HELD_OUT), read(eval_data)
     budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
-    source = opened if isinstance(opened, Source) else export_live(opened, (rows, held_out), scratch.path, progress)
-    batch = options.deployed_batch(batch, source.signature)
-    job = Job(
-        source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads, batch=batch
-    )
-    return run_job(replace(job, out=None if out is None else Path(out), progress=progress, started=started))
+
+    def job_for(source: Source) -> Job:
+        job = Job(source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads)
+        size, folder = options.deployed_batch(batch, source.signature), None if out is None else Path(out)
+        return replace(job, batch=size, out=folder, progress=progress, started=started)
+
+    if mxnet:
+        from featherweight.engine.pipeline.mxnet_jobs import compress_twice
+
+        return compress_twice(mxnet, rows, cpu, job_for)
+    if live:
+        opened = export_live(live, (rows, held_out), scratch.path, progress)
+    assert isinstance(opened, Source)
+    return run_job(job_for(opened))
+
+
+def _open_mxnet(model: object, data: object) -> MXNetSource | None:
+    if not is_mxnet_model(model) and not is_mxnet_model(model := getattr(model, "model", None)):  # as a wrapper has it
+        return None
+    from featherweight.engine.pipeline.mxnet_source import MXNetSource
+
+    return MXNetSource(model, data)
 
 
 def _hold_out(data: Dataset) -> tuple[Dataset, Dataset]:

@@ -152,7 +152,8 @@ def _notes(bench: Workbench, findings: Findings) -> list[str]:
         notes.append(f"Written for {findings.target.name}, but scored and timed on {host.name}. Run `compare` there.")
     if best and not findings.target.limit_pairs:
         notes.append(
-            "These weights can saturate on an x86 CPU without VNNI. For a file that is safe there, drop --target."
+            "These weights can saturate on an x86 CPU without VNNI. For a file that is safe there, drop --target, "
+            "or drop reduce_range=False from the config."
         )
     return notes
 

@@ -23,8 +23,13 @@ from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.data.synthetic import synthetic_rows
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.findings import environment
-from featherweight.engine.pipeline.loading import example_batch, load_format, open_session, usable_signature
-from featherweight.engine.pipeline.source import open_source
+from featherweight.engine.pipeline.loading import (
+    example_batch,
+    load_format,
+    open_as_onnx,
+    open_session,
+    usable_signature,
+)
 from featherweight.engine.report.inspection import Inspection, KernelGroup, LayerFacts, Port, StorageGroup
 from featherweight.engine.tuning.layer_times import count_kernels, layer_times, profile
 from featherweight.engine.tuning.samples import timing_batches
@@ -47,7 +52,7 @@ def inspect(
     """Without `data`, the model is run on made-up inputs."""
     progress, scratch = progress or Progress(), Scratch()
     options.positive(threads, "--threads")
-    source = open_source(model, scratch.path, progress)
+    source = open_as_onnx(model, data, options.column_names(input_columns), label_column, scratch.path, progress)
     signature, batch = source.signature, options.deployed_batch(batch, source.signature)
     with _advising_data(made_up=data is None):
         dataset = open_dataset(

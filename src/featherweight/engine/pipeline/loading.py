@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.engine.backends.onnx.model import OnnxModel
 from featherweight.engine.core.errors import InputError, RuntimeFailure
+from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.roles import Format, Session
 from featherweight.engine.core.signature import Arrays, Signature
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.padding import MASK, without_padding
-from featherweight.engine.pipeline.source import Source
+from featherweight.engine.data.readers import open_dataset
+from featherweight.engine.pipeline.source import Source, open_source
 from featherweight.engine.tuning.samples import full_batches
+
+
+def open_as_onnx(
+    model: object, data: object, columns: Sequence[str] | None, label: str | None, scratch: Path, progress: Progress
+) -> Source:
+    """The data gives an MXNet model the shapes that its conversion needs."""
+    if data is None or not is_mxnet_model(model):
+        return open_source(model, scratch, progress)
+    from featherweight.engine.pipeline.mxnet_source import MXNetSource
+
+    opened = MXNetSource(model, data)
+    rows = open_dataset(opened.data, opened.signature, scratch=scratch, input_columns=columns, label_column=label)
+    return opened.converted(rows, scratch, progress)
 
 
 def open_session(source: Source, threads: int) -> Session:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import onnx
 
+from featherweight.engine.backends.mxnet import is_checkpoint
 from featherweight.engine.backends.onnx.files import publish
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.core.files import Scratch, write_text
+from featherweight.engine.core.files import Scratch, copy_file, write_text
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.report.json_report import to_json
 from featherweight.engine.report.page import to_html
@@ -18,6 +19,9 @@ from featherweight.engine.report.schema import Report
 from featherweight.engine.tuning.workbench import Workbench
 
 MODEL, PLAN, HISTORY, PAGE, REPORT = "model.onnx", "plan.json", "history.jsonl", "report.html", "report.json"
+# Of an MXNet model: its conversion, and its int8 checkpoint with the reports on that.
+FLOAT, CHECKPOINT = "float.onnx", "mxnet/model"
+COMPANIONS = FLOAT, f"{CHECKPOINT}-symbol.json", f"{CHECKPOINT}-0000.params", f"mxnet/{PAGE}", f"mxnet/{REPORT}"
 
 
 class Result:
@@ -26,7 +30,9 @@ class Result:
     def __init__(self, bench: Workbench, scratch: Scratch) -> None:
         self.artifact = bench.best.artifact if bench.best else bench.original
         self.plan = bench.best.plan if bench.best else bench.planner.plan(Recipe())
-        self._inputs, self._store, self._history = bench.original.files, bench.planner.store, bench.history
+        self.inputs, self.store, self._history = bench.original.files, bench.planner.store, bench.history
+        self.companions: Scratch | None = None
+        """A folder with those of `COMPANIONS` that go with the model."""
         self._scratch = scratch
 
     @cached_property
@@ -36,15 +42,17 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model, its plan, the history and the reports."""
-        check_output_folder(Path(folder), self._inputs)
+        check_output_folder(Path(folder), self.inputs)
         self.save_model(Path(folder))
         self.save_report(Path(folder))
+        if self.companions:
+            save_companions(self.companions.path, Path(folder))
 
     def save_model(self, folder: Path) -> None:
         for stale in (PAGE, REPORT):  # they would describe another model
             (folder / stale).unlink(missing_ok=True)
         publish(self.artifact, folder / MODEL)
-        self.plan.save(folder / PLAN, self._store)
+        self.plan.save(folder / PLAN, self.store)
         write_text(folder / HISTORY, self._history.text)
 
     def save_report(self, folder: Path) -> None:
@@ -53,14 +61,23 @@ class Result:
 
     def release_scratch(self) -> None:
         """Deletes the working files, which are many times the size of the result."""
-        self._store.keep_only(self.plan.tensor_keys)
+        self.store.keep_only(self.plan.tensor_keys)
         for file in self._scratch.path.iterdir():
             if file.is_file() and file not in self.artifact.files:
                 file.unlink()
 
 
+def save_companions(source: Path, folder: Path) -> None:
+    for name in COMPANIONS:
+        if (source / name).exists():
+            copy_file(source / name, folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)  # it would be another model's
+
+
 def check_output_folder(folder: Path, inputs: tuple[Path, ...]) -> None:
-    for name in (MODEL, PLAN, HISTORY, PAGE, REPORT):
+    from_mxnet = any(map(is_checkpoint, inputs))
+    for name in (MODEL, PLAN, HISTORY, PAGE, REPORT, *(COMPANIONS if from_mxnet else ())):
         if (folder / name).exists() and any(file.exists() and file.samefile(folder / name) for file in inputs):
             raise InputError(f"Writing to {folder} would overwrite the input {folder / name}. Choose another --out.")
     existing = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())

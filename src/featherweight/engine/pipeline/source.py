@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import onnx
 
 from featherweight.engine.backends.huggingface import is_pretrained, open_pretrained
+from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.engine.backends.onnx.files import read_model, save_proto, signature_of
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError
@@ -49,9 +50,11 @@ class Source:
 
 def open_source(model: object, scratch: Path, progress: Progress) -> Source:
     copy = scratch / f"{uuid.uuid4().hex}.onnx"
+    if is_mxnet_model(model):
+        raise InputError("An MXNet model does not declare the shapes of its inputs. Pass some rows as --data.")
     if isinstance(model, onnx.ModelProto):
         save_proto(model, copy)
-        return _from_file(model.graph.name or "model", copy)
+        return from_file(model.graph.name or "model", copy)
     if torch_source.is_program(model):
         return _from_program("ExportedProgram", model, copy, progress)
     if not isinstance(model, str | os.PathLike):
@@ -67,7 +70,7 @@ def open_source(model: object, scratch: Path, progress: Progress) -> Source:
     if Path(name).suffix.lower() == ".pt2":
         return _from_program(name, Path(name), copy, progress)
     if not is_pretrained(name):
-        return _from_file(name, Path(name))
+        return from_file(name, Path(name))
     with progress.task("Opening the model"):
         pretrained = open_pretrained(name)
 
@@ -84,15 +87,15 @@ def export_live(live: LiveModule, datasets: Sequence[Dataset], scratch: Path, pr
     path = scratch / f"{uuid.uuid4().hex}.onnx"
     with progress.task("Exporting to ONNX"):
         live.export(datasets, path)
-    return _from_file(live.name, path)
+    return from_file(live.name, path)
 
 
 def _from_program(name: str, program: object, path: Path, progress: Progress) -> Source:
     with progress.task("Exporting to ONNX"):
         torch_source.write_program(program, name, path)
-    return _from_file(name, path)
+    return from_file(name, path)
 
 
-def _from_file(name: str, path: Path) -> Source:
+def from_file(name: str, path: Path) -> Source:
     model, artifact = read_model(path)
     return Source(name, signature_of(model), None, lambda: artifact)

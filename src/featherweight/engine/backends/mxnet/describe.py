@@ -44,7 +44,7 @@ class Unit:
 
     @property
     def addend(self) -> str | None:
-        return self.sum and next(tensor for tensor in self.sum.inputs if tensor != self.output)
+        return next(tensor for tensor in self.sum.inputs if tensor != self.output) if self.sum else None
 
     @property
     def bias(self) -> str | None:

@@ -14,6 +14,7 @@ from featherweight.engine.core.errors import FeatherweightError
 from featherweight.engine.core.signature import Signature
 
 _OPSET, _IR_VERSION = 13, 7
+_DEFAULTS = {"FullyConnected": {"flatten": "True"}, "Pooling": {"pool_type": "max"}}
 
 
 class ConversionFailure(FeatherweightError):
@@ -22,7 +23,7 @@ class ConversionFailure(FeatherweightError):
 
 def to_onnx(network: Network, signature: Signature, shapes: Shapes) -> onnx.ModelProto:
     """With the signature's names, order and free axes. `shapes` are an example batch's."""
-    network = _with_plain_outputs(_with_fixed_gammas(without_losses(network)))
+    network = _with_plain_outputs(_with_defaults(_with_fixed_gammas(without_losses(network))))
     symbol, declared = network.symbol(), {spec.name: spec for spec in signature.inputs}
     specs = [declared[name] for name in symbol.list_inputs() if name in declared]
     try:
@@ -50,6 +51,12 @@ def to_onnx(network: Network, signature: Signature, shapes: Shapes) -> onnx.Mode
     ordered = [inputs[name] for name in network.inputs], [outputs[name] for name in network.outputs]
     graph = onnx.helper.make_graph(graph.node, graph.name, *ordered, graph.initializer)
     return onnx.helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=[onnx.helper.make_opsetid("", _OPSET)])
+
+
+def _with_defaults(network: Network) -> Network:
+    """The exporter has other defaults than MXNet, or none, for attributes that a symbol leaves out."""
+    ops = {name: replace(op, attrs={**_DEFAULTS.get(op.op, {}), **op.attrs}) for name, op in network.ops.items()}
+    return replace(network, ops=ops)
 
 
 def _with_fixed_gammas(network: Network) -> Network:

@@ -44,7 +44,10 @@ def narrow_product(draft: Draft, unit: Unit, arrays: Arrays, source: Integers) -
     """
     layer, (integers, steps) = unit.layer, _unfolded(draft, unit, arrays)
     stored, scales = _stored(draft, unit, np.rint(integers / 2), 2 * steps.ravel())
-    ends = [draft.new_parameter(f"{stored}_{end}", np.float32([x * _LARGEST])) for end, x in (("min", -1), ("max", 1))]
+    ends = [
+        draft.new_parameter(f"{stored}_{end}", np.full(1, x * _LARGEST, np.float32))
+        for end, x in (("min", -1), ("max", 1))
+    ]
     bare = replace(layer, inputs=(layer.inputs[0], stored), attrs={**layer.attrs, "no_bias": "True"})
     op = fused(Unit(bare), source.data, None)
     attrs = {"quantized": "true", "enable_float_output": "true"}

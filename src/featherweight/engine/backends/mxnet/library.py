@@ -64,14 +64,18 @@ mx = _imported()
 
 @contextmanager
 def older_onnx() -> Iterator[None]:
-    """MXNet's exporter reads `onnx.mapping`, which ONNX 1.19 removed."""
+    """MXNet's exporter reads `onnx.mapping`, which is gone, and checks its graph against the newest opset."""
     import onnx
 
     kinds = "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "f2", "f4", "f8"
     codes = {np.dtype(kind): onnx.helper.np_dtype_to_tensor_dtype(np.dtype(kind)) for kind in kinds}
     mapping = ModuleType("onnx.mapping")
     vars(mapping).update(NP_TYPE_TO_TENSOR_TYPE=codes, TENSOR_TYPE_TO_NP_TYPE={v: k for k, v in codes.items()})
-    with _supplied(vars(onnx), "mapping", mapping), _supplied(sys.modules, mapping.__name__, mapping):
+    with (
+        _supplied(vars(onnx), "mapping", mapping),
+        _supplied(sys.modules, mapping.__name__, mapping),
+        _supplied(vars(onnx.checker), "check_graph", lambda graph: None),  # the result is run, which checks more
+    ):
         yield
 
 

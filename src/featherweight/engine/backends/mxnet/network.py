@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import uuid
 from collections import defaultdict
@@ -17,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from featherweight.engine.backends.mxnet.library import calling, mx
-from featherweight.engine.core.errors import InputError, require_version
+from featherweight.engine.core.errors import InputError, RuntimeFailure, require_version
 from featherweight.engine.core.roles import Artifact
 from featherweight.engine.core.signature import Arrays
 
@@ -103,28 +104,35 @@ class Network:
     def is_fused(self) -> bool:
         return any(op.op.startswith(("_sg_", "_contrib_quantize")) for op in self.ops.values())
 
-    @cached_property
-    def text(self) -> str:
-        return json.dumps(write_ops(self.ops.values(), self.outputs) | {"attrs": _WRITTEN_BY}, sort_keys=True)
-
     def symbol(self) -> Any:
+        text = json.dumps(write_ops(self.ops.values(), self.outputs) | {"attrs": _WRITTEN_BY}, ensure_ascii=False)
         with calling("MXNet cannot read the symbol"):
-            return mx.sym.load_json(self.text)
+            return mx.sym.load_json(text)
 
     def shapes(self, tensors: Iterable[str], inputs: Shapes) -> dict[str, tuple[int, ...]]:
-        cut = self.cut_at(dict.fromkeys(tensors))
-        if not cut.outputs:
-            return {}
-        if not inputs:
-            return dict.fromkeys(cut.outputs, ())
+        """Also checks what MXNet does not, before it reads past an array: the sizes of reshapes and of norms."""
+        tensors, reshapes = list(tensors), [op for op in self.ops.values() if op.op == "Reshape"]
+        cut = self.cut_at(dict.fromkeys([*tensors, *(x for op in reshapes for x in (op.name, *op.inputs))]))
+        if not cut.outputs or not inputs:
+            return dict.fromkeys(tensors, ())
         with calling("MXNet cannot run the model on inputs of these shapes"):
-            found = cut.symbol().infer_shape_partial(**{name: inputs[name] for name in cut.inputs})[1]
-        return {tensor: tuple(shape or ()) for tensor, shape in zip(cut.outputs, found, strict=True)}
+            symbol = cut.symbol()
+            args, outputs, auxs = symbol.infer_shape_partial(**{name: inputs[name] for name in cut.inputs})
+        for name, shape in zip(symbol.list_arguments() + symbol.list_auxiliary_states(), args + auxs, strict=True):
+            if shape and name in self.params and shape != self.params[name].shape:
+                raise RuntimeFailure(f"{name} has shape {self.params[name].shape}, and the symbol needs {shape}.")
+        found = {tensor: tuple(shape or ()) for tensor, shape in zip(cut.outputs, outputs, strict=True)}
+        for op in reshapes:
+            before, after = found[op.inputs[0]], found[op.name]
+            if before and all(before + after) and math.prod(before) != math.prod(after):
+                raise RuntimeFailure(f"{op.name} cannot reshape {before} to {after}.")
+        return {tensor: found[tensor] for tensor in tensors}
 
     def write(self, folder: Path) -> Artifact:
         """One file, whose bytes depend on the model alone."""
         path = folder / f"{uuid.uuid4().hex}.safetensors"
-        header = json.dumps({"version": _VERSION, "inputs": self.inputs, "symbol": self.text})
+        contents = {"version": _VERSION, "inputs": self.inputs, "symbol": write_ops(self.ops.values(), self.outputs)}
+        header = json.dumps(contents, sort_keys=True, separators=(",", ":"))
         save_file({name: np.ascontiguousarray(array) for name, array in self.params.items()}, path, {_KEY: header})
         return Artifact(path)
 
@@ -137,7 +145,7 @@ class Network:
         except (OSError, SafetensorError, KeyError) as error:
             raise InputError(f"Expected an MXNet model that was tuned here, but {path} is not one: {error}") from error
         require_version(str(path), header["version"], _VERSION)
-        ops, outputs = read_ops(json.loads(header["symbol"]))
+        ops, outputs = read_ops(header["symbol"])
         return cls.of(ops.values(), outputs, params, header["inputs"])
 
 
@@ -183,8 +191,9 @@ def write_ops(ops: Iterable[Op], outputs: Iterable[str]) -> dict[str, Any]:
         return [[numbers[name], index, 0] for name, index in (locate(tensor, numbers) for tensor in tensors)]
 
     for op in ops:
-        node = {"op": op.op, "name": op.name, "attrs": dict(op.attrs), "inputs": entries(op.inputs)}
+        optional = {"attrs": dict(op.attrs), "subgraphs": list(op.subgraphs)}
+        node = {"op": op.op, "name": op.name, "inputs": entries(op.inputs)}
         numbers[op.name] = len(nodes)
-        nodes.append(node | {"subgraphs": list(op.subgraphs)} if op.subgraphs else node)
+        nodes.append(node | {key: value for key, value in optional.items() if value})
     variables = [number for number, node in enumerate(nodes) if node["op"] == VARIABLE]
     return {"nodes": nodes, "arg_nodes": variables, "heads": entries(outputs)}

@@ -41,7 +41,8 @@ class MXNetSession:
     def fed(self, inputs: Arrays) -> Any:
         """An executor that holds the inputs. Each shape needs its own, since the kernels keep the first they see."""
         key = tuple((inputs[name].shape, inputs[name].dtype) for name in self.network.inputs)
-        executor, slots = self._executors[key] = self._executors.pop(key, None) or self._bound(inputs)
+        executor, slots = self._executors.pop(key) if key in self._executors else self._bound(inputs)
+        self._executors[key] = executor, slots
         if len(self._executors) > _KEPT_EXECUTORS:
             del self._executors[next(iter(self._executors))]
         for name, slot in slots.items():
@@ -49,6 +50,7 @@ class MXNetSession:
         return executor
 
     def _bound(self, inputs: Arrays) -> tuple[Any, dict[str, Any]]:
+        self.network.shapes((), {name: inputs[name].shape for name in self.network.inputs})
         slots = {name: to_ndarray(inputs[name]) for name in self.network.inputs}
         values = self._params | slots
         return self._symbol.bind(mx.cpu(), values, grad_req="null", aux_states=values), slots

@@ -111,7 +111,9 @@ class Writer:
         source, added = draft.in_integers(unit.layer.inputs[0]), draft.integers[addend] if addend else None
         # A ReLU is what makes the output unsigned, and the span's end does the rest of a clip.
         activation = unit.leaky if span.signed else kernels.relu(f"{tensor}_clamp")
-        op = kernels.fused(kernels.with_bias(draft, unit, arrays, shift), source.data, activation, added and added.data)
+        op = kernels.fused(
+            kernels.with_bias(draft, unit, arrays, shift), source.data, activation, added.data if added else None
+        )
         attrs = {**op.attrs, **span.attrs, "quantized": "true"} | ({SHIFT: repr(shift)} if shift > 0 else {})
         inputs = op.inputs + source.limits + (added.limits if added else ())
         draft.add_integers(tensor, replace(op, inputs=inputs, attrs=attrs), span.signed)

@@ -8,6 +8,7 @@ from typing import Any
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.dataset import Rows
 from featherweight.engine.data.readers.arrays import ArrayRows
+from featherweight.engine.data.readers.data_iter import with_plain_items
 from featherweight.engine.data.readers.items import is_tensor, to_numpy
 from featherweight.engine.data.readers.iterables import open_iterable
 from featherweight.engine.data.readers.request import Request
@@ -18,6 +19,7 @@ _SOURCE = "the data"
 
 
 def open_object(data: Any, request: Request) -> Rows:
+    data = with_plain_items(data, request.signature)
     if hasattr(data, "columns") and hasattr(data, "to_dict"):  # iterating a data frame would give its column names
         return open_table(Table.from_records(_SOURCE, data.to_dict("records"), range(1, len(data) + 1)), request)
     if is_tensor(data):
