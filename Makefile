@@ -1,15 +1,24 @@
-# Every target makes the environment that it needs, in .venv.
+# Every target makes the environment that it needs: .venv, or .venv-frameworks, which has NumPy 1.26.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
-.PHONY: demo test lint
+# Those of MXNet and MindSpore that have wheels for this machine and this Python.
+FRAMEWORKS ?= $(shell $(PYTHON) -m tests.frameworks.wheels)
+FRAMEWORKS_BIN := .venv-frameworks/bin
+FRAMEWORKS_INSTALL := $(FRAMEWORKS_BIN)/python -m pip install --disable-pip-version-check
+
+.PHONY: demo test test-frameworks lint
 
 demo: .venv/hf.installed
 	$(BIN)/featherweight demo
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest
+
+test-frameworks: .venv-frameworks/installed
+	FRAMEWORKS='$(FRAMEWORKS)' $(FRAMEWORKS_BIN)/python -m pytest -o cache_dir=.venv-frameworks/pytest_cache \
+		tests/engine/backends/test_contract.py tests/frameworks
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -26,4 +35,12 @@ lint: .venv/dev.installed
 .venv/%.installed: .venv/created pyproject.toml
 	$(INSTALL) torch==2.13.0
 	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+# The extra has both frameworks, so a machine with one of them gets that and the extra's other parts.
+.venv-frameworks/installed: pyproject.toml
+	@test -n '$(FRAMEWORKS)' || { echo "Neither MXNet nor MindSpore has a wheel for this machine and Python. Both have for x86-64 Linux: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv .venv-frameworks
+	$(FRAMEWORKS_INSTALL) torch==2.13.0
+	$(FRAMEWORKS_INSTALL) --editable $(if $(word 2,$(FRAMEWORKS)),'.[frameworks-dev]','.[$(FRAMEWORKS),torch,tensorboard]' hypothesis pytest pytest-xdist)
 	touch $@

@@ -1,4 +1,4 @@
-"""Which of the frameworks that need NumPy 1.26 can be installed here. `python -m tests.frameworks.wheels` lists them."""
+"""Which frameworks that need NumPy 1.26 can be installed here. `python -m tests.frameworks.wheels` lists them."""
 
 import os
 import platform

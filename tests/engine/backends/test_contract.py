@@ -24,6 +24,7 @@ from featherweight.engine.methods.calibration import Batches
 from featherweight.engine.methods.planner import Planner
 from featherweight.engine.tuning.layer_times import count_kernels, layer_times
 from featherweight.engine.tuning.space import Space
+from tests.frameworks.wheels import is_tested
 from tests.modules import Residual, answers, batch, build, sqnr
 
 INPUTS = [batch(Residual, seed, rows=8) for seed in range(6)]
@@ -50,9 +51,38 @@ def in_torch(folder):
     return TorchModel(network(), calls, resolve_target(None), folder), TorchRuntime(network(), calls), batches
 
 
+def in_mxnet(folder):
+    from featherweight.engine.backends.mxnet.library import mx
+    from featherweight.engine.backends.mxnet.model import MXNetFormat
+    from featherweight.engine.backends.mxnet.native import network_of
+    from featherweight.engine.backends.mxnet.runtime import MXNetRuntime
+
+    def variables(layer, *names):
+        return [mx.sym.var(f"{layer}.{name}") for name in names]
+
+    def normed(x, conv, norm, *parameters):
+        options = {"kernel": (3, 3), "pad": (1, 1), "num_filter": 16, "no_bias": "bias" not in parameters}
+        x = mx.sym.Convolution(x, *variables(conv, *parameters), name=conv, **options)
+        statistics = variables(norm, "weight", "bias", "running_mean", "running_var")
+        return mx.sym.BatchNorm(x, *statistics, eps=1e-5, fix_gamma=False)
+
+    def pooled(x, kind):
+        return mx.sym.Pooling(x, kernel=(2, 2), stride=(2, 2), pool_type=kind)
+
+    x = pooled(normed(mx.sym.var("x"), "stem.0", "stem.1", "weight", "bias").relu(), "max")
+    for block in ("blocks.0", "blocks.1"):
+        inner = normed(x, f"{block}.conv1", f"{block}.bn1", "weight").relu()
+        x = (normed(inner, f"{block}.conv2", f"{block}.bn2", "weight") + x).relu()
+    symbol = mx.sym.FullyConnected(pooled(x, "avg"), *variables("head", "weight", "bias"), num_hidden=10, name="head")
+    triple = symbol, {name: tensor.numpy() for name, tensor in network().state_dict().items()}, {}
+    model = MXNetFormat.load(network_of(triple), {"x": tuple(INPUTS[0].shape)}, folder, headroom=True)
+    return model, MXNetRuntime(), [{"x": rows.numpy()} for rows in INPUTS]
+
+
 class Backend:
     def __init__(self, opened, folder):
         self.model, self.runtime, self.batches = opened(folder)
+        self.has_dynamic_kernels = opened is not in_mxnet
         self.store, batches = TensorStore(folder / "store"), Batches(len(INPUTS), lambda: self.batches)
         self.planner = Planner(self.model, "", batches, resolve_target(None), self.store, Progress())
 
@@ -66,7 +96,7 @@ class Backend:
         return sqnr(answers(network(), INPUTS[0]), self.runtime.open(self.write(recipe)).run(self.batches[0]).values())
 
 
-@pytest.fixture(scope="module", params=[in_onnx, in_torch])
+@pytest.fixture(scope="module", params=[in_onnx, in_torch, *([in_mxnet] if is_tested("mxnet") else [])])
 def backend(request, tmp_path_factory):
     return Backend(request.param, tmp_path_factory.mktemp("contract"))
 
@@ -101,6 +131,8 @@ def test_the_one_rule_places_the_same_quantizers(backend):
 )
 def test_each_mode_is_close_and_runs_on_its_kernels(backend, modes, least_db, kernels):
     recipe = backend.recipe(*modes)
+    if modes == ("dynamic",) and not backend.has_dynamic_kernels:
+        modes, least_db, kernels = (), 100, (0, 6)
     assert least_db < backend.fidelity(recipe) <= (60 if modes else np.inf)
     found = backend.runtime.kernels(backend.write(recipe), backend.batches[:2])
     assert count_kernels(found) == kernels
