@@ -1,0 +1,1 @@
+"""MindIR, and ONNX through the one writer."""

@@ -1,0 +1,1 @@
+"""The network that trains: the followed steps, with quantizers among them."""
