@@ -16,6 +16,7 @@ from featherweight.config import (
     checks,
 )
 from featherweight.config.checks import ArgumentError, Config
+from featherweight.engine.backends.mindspore import is_cell
 from featherweight.engine.core.errors import require_version
 from featherweight.model import Model, is_module
 from featherweight.quantization.log import Log
@@ -40,30 +41,40 @@ _KINDS = {
 
 
 class CompressionManager:
-    """`model` wraps the user's own module, which is trained and converted in place."""
+    """`model` wraps the user's own module, which is trained and converted in place.
+
+    For a MindSpore cell it is a quantized network that shares the cell's parameters.
+    """
 
     def __init__(self, model: Any, confs: Any, **kwargs: object) -> None:
-        if is_module(confs) or (_are_configs(model) and not _are_configs(confs)):
+        if is_module(confs) or is_cell(confs) or (_are_configs(model) and not _are_configs(confs)):
             model, confs = confs, model
-        if not is_module(model):
-            raise checks.expected("model", "a torch.nn.Module", model)
-        by_kind = _by_kind(confs)
+        if not is_module(model) and not is_cell(model):
+            raise checks.expected("model", "a torch.nn.Module or a mindspore.nn.Cell", model)
+        by_kind = _by_kind(confs) if is_module(model) else _for_cell(confs)
         for name in kwargs:
             Log().no_effect(name, "prepare_compression has no such option")
         self.conf = Configs(**by_kind)
-        wrapper: Any = Model(model)
-        self.model = wrapper
-        # Quantization goes on last, so that another config's error leaves the module without it.
-        made = {kind: _technique(kind, wrapper.unwrapped, by_kind[kind]) for kind in _SETUP if kind in by_kind}
+        self.model: Any
+        made: dict[str, Any]
+        if is_cell(model):
+            from featherweight.training.cells import CellTraining
+
+            made = {"quantization": CellTraining(model, by_kind["quantization"])}
+            self.model = made["quantization"].model
+        else:
+            self.model = Model(model)
+            # Quantization goes on last, so that another config's error leaves the module without it.
+            made = {kind: _technique(kind, self.model.unwrapped, by_kind[kind]) for kind in _SETUP if kind in by_kind}
         self.techniques: dict[str, Any] = {kind: made[kind] for kind in by_kind}
         self.callbacks = CallBacks(self.techniques.values())
 
     def save(self, root: str | os.PathLike[str] | None = None) -> None:
-        """Saves the finished model into a folder, for `utils.pytorch.load`."""
+        """Saves the finished model into a folder, for `utils.pytorch.load` or `featherweight.mindspore.load`."""
         self.model.save(root)
 
     def export(self, save_path: str | os.PathLike[str], conf: Torch2ONNXConfig) -> None:
-        """Writes the finished model as an ONNX file."""
+        """Writes the finished model as an ONNX file, or a cell as MindIR if the path ends in `.mindir`."""
         self.model.export(save_path, conf)
 
     def state_dict(self) -> dict[str, Any]:
@@ -111,6 +122,20 @@ def _by_kind(confs: Any) -> dict[str, Any]:
         conf.recheck()
         by_kind[kind] = conf
     return by_kind
+
+
+def _for_cell(confs: Any) -> dict[str, Any]:
+    from featherweight.mindspore import SimulatedQuantizationAwareTraining
+
+    conf = confs[0] if isinstance(confs, list | tuple) and len(confs) == 1 else confs
+    if isinstance(conf, SimulatedQuantizationAwareTraining):
+        return {"quantization": conf}
+    if not isinstance(conf, QuantizationAwareTrainingConfig):
+        raise ArgumentError(
+            "A MindSpore cell can only be trained for quantization. Expected one QuantizationAwareTrainingConfig or "
+            f"SimulatedQuantizationAwareTraining, found {confs!r:.80}."
+        )
+    return _by_kind(conf)
 
 
 def _technique(kind: str, module: Any, conf: Any) -> Any:

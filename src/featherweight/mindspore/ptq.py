@@ -1,0 +1,5 @@
+"""Golden Stick's post-training quantization, which featherweight lacks: importing a name says what to use."""
+
+from featherweight.mindspore.absent import refuser
+
+__getattr__ = refuser(__name__)
