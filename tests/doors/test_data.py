@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from featherweight import InputError, PostTrainingQuantConfig, quantization
+from featherweight import InputError, PostTrainingQuantConfig, quantization, set_random_seed
+from featherweight.config import options
 from featherweight.config.frameworks import FRAMEWORKS
 from featherweight.data import DATALOADERS, DataLoader, Datasets
 from tests.doors import builders
@@ -218,3 +219,34 @@ def test_fit_calibrates_on_endless_data_and_evaluates_on_a_loader(framework, lab
         eval_metric={"topk": 1},
     )
     assert not builders.in_float(result.model) and builders.sqnr(model, result.model, np.stack(list(rows))) > 20
+
+
+@both
+def test_a_seed_set_later_starts_the_shuffling_over(framework, monkeypatch):
+    monkeypatch.setitem(vars(options), "random_seed", 0)  # so that no seed outlives the test
+    loader = DataLoader(framework, list(range(50)), batch_size=50, shuffle=True)
+
+    def two_passes(seed):
+        set_random_seed(seed)
+        return [next(iter(loader)).tolist() for _ in range(2)]
+
+    first = two_passes(1)
+    assert first[0] != first[1]
+    assert two_passes(1) == first != two_passes(2)
+
+
+def test_an_assigned_batch_size_counts():
+    loader = DataLoader("onnxruntime", FIVE, batch_size=4)
+    loader.batch_size = 2
+    assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3], [4]]
+    assert len(loader) == 3
+    loader = DataLoader("onnxruntime", FIVE, batch_sampler=[[0, 1]])
+    loader.batch_size = 3
+    with pytest.raises(InputError, match="batch_sampler"):
+        iter(loader)
+
+
+@both
+def test_a_subclass_whose_batches_would_be_ignored_is_refused(framework):
+    with pytest.raises(InputError, match="_generate_dataloader, which is never called"):
+        type("Mine", (DATALOADERS[framework],), {"_generate_dataloader": lambda self: []})

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
+import inspect
+import logging
 import math
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
@@ -36,7 +39,26 @@ class Setting(Generic[Value]):
         vars(config)[self._name] = self._check(self._name, value)
 
 
-class Config:
+class Declared:
+    """Warns when a script assigns a name that the class does not declare, as an attribute or by an annotation.
+
+    A subclass from elsewhere may have any attributes.
+    """
+
+    def __setattr__(self, name: str, value: object) -> None:
+        kind = type(self)
+        is_new = not (name.startswith("_") or name in vars(self) or hasattr(kind, name))
+        if is_new and kind.__module__.startswith("featherweight."):
+            known = {*dir(kind), *(x for base in kind.__mro__ for x in inspect.get_annotations(base))}
+            if name not in known:
+                nearest = difflib.get_close_matches(name, [x for x in known if not x.startswith("_")], 1)
+                hint = "".join(f" Did you mean {x}?" for x in nearest)
+                message = f"{name} has no effect: {kind.__name__} has no such setting.{hint}"
+                logging.getLogger("featherweight").warning(message)
+        super().__setattr__(name, value)
+
+
+class Config(Declared):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 

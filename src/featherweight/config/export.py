@@ -43,6 +43,7 @@ class Torch2ONNXConfig(Config):
     output_names = Setting(checks.optional(_names))
     dynamic_axes = Setting(checks.optional(_dynamic_axes))
     kwargs = Setting(checks.mapping)
+    example_inputs: Any
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ class MixedPrecisionConfig(QuantConfig):
 
     precisions = Setting(checks.list_of(checks.one_of("bf16", "fp16")))
     model_name = Setting(checks.text)
+    example_inputs: object
 
     def __init__(
         self,

@@ -30,6 +30,7 @@ class PostTrainingQuantConfig(QuantConfig):
     calibration_sampling_size = Setting(checks.list_of(checks.whole(1)))
     diagnosis = Setting(checks.flag)
     ni_workload_name = Setting(checks.text)
+    example_inputs: object
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ import os
 import random
 import sys
 import time
-from typing import Any
+from typing import Any, ClassVar
 
 from featherweight.config import checks
 from featherweight.config.checks import Config, Setting
@@ -27,6 +27,8 @@ class Options(Config):
     workspace = Setting(_path)
     resume_from = Setting(checks.optional(_path))
     tensorboard = Setting(checks.flag)
+    seedings: ClassVar[int] = 0
+    """How often `reseed` has seeded, so that generators of our own can start over too."""
 
     def __init__(self) -> None:
         self.workspace = time.strftime("./nc_workspace/%Y-%m-%d_%H-%M-%S/")
@@ -54,6 +56,7 @@ class Options(Config):
             return
         import numpy as np
 
+        Options.seedings += 1
         random.seed(self.random_seed)
         np.random.seed(self.random_seed % 2**32)  # noqa: NPY002 (users' code draws from the global generator)
         seed = self.random_seed % 2**31  # MXNet and MindSpore take a C int

@@ -100,6 +100,7 @@ class WeightPruningConfig(Config):
 
     pruning_configs = Setting(checks.list_of(_options, empty=True))
     weight_compression = Setting(_options)
+    example_inputs: Any
 
     def __init__(
         self,

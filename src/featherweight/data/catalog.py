@@ -74,3 +74,6 @@ class Datasets:
 
     def __iter__(self) -> Iterator[str]:
         return iter(_DATASETS)
+
+
+DATASETS = Datasets

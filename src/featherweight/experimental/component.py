@@ -13,7 +13,7 @@ from featherweight.engine.core.errors import OrderError
 from featherweight.engine.core.lifecycle import Lifecycle
 from featherweight.experimental.configs import aware_config
 from featherweight.experimental.hooks import Hooked
-from featherweight.experimental.inputs import Checked, Function, Loader, limited
+from featherweight.experimental.inputs import Checked, Function, Kept, Loader, limited
 from featherweight.experimental.scoring import ACCURACY, as_step, metric_for, module_scorer
 from featherweight.experimental.settings import IDLE, Settings
 from featherweight.metric.catalog import as_metric
@@ -21,7 +21,7 @@ from featherweight.model import BaseModel, Model, is_module
 from featherweight.quantization.log import Log
 
 
-class Component(Hooked):
+class Component(Hooked, checks.Declared):
     """Calling it runs `pre_process`, `execute` and `post_process`. What the script leaves unset comes from the config.
 
     `combination` has the class names of the components that it stands for.
@@ -33,6 +33,14 @@ class Component(Hooked):
     eval_dataloader = Loader(ACCURACY)
     metric = Checked(as_metric)
     postprocess = Checked(as_step)
+    conf: Conf
+    combination: Sequence[str] | None
+    last_score: Any = None
+    """Of the trained model, if there was an evaluator."""
+
+    # A subclass's own stages need what the public names refuse to give, and 2.x has it under these.
+    _train_func, _eval_func = Kept("train_func"), Kept("eval_func")
+    _train_dataloader, _eval_dataloader = Kept("train_dataloader"), Kept("eval_dataloader")
 
     _conf_type: ClassVar[type[Conf]] = Conf
     _train_key = "train"
@@ -42,8 +50,6 @@ class Component(Hooked):
         super().__init__()
         self.conf = conf_fname_or_obj if isinstance(conf_fname_or_obj, Conf) else self._conf_type(conf_fname_or_obj)
         self.combination = combination
-        self.last_score: Any = None
-        """Of the trained model, if there was an evaluator."""
         self._model: Any = None
         self._given: dict[str, Any] = {}
         self._made: dict[str, Any] = {}
@@ -52,6 +58,10 @@ class Component(Hooked):
     @property
     def cfg(self) -> DotDict:
         return self.conf.usr_cfg
+
+    @cfg.setter
+    def cfg(self, settings: DotDict) -> None:
+        self.conf.usr_cfg = checks.instance_of(DotDict)("cfg", settings)
 
     @property
     def framework(self) -> str | None:

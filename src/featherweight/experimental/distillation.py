@@ -20,6 +20,7 @@ class Distillation(Component):
     """Trains the student in place. With an evaluator it scores each epoch, and ends with the best one's weights."""
 
     student_model = Component.model
+    best_score: Any = None
 
     _conf_type = DistillationConf
     _train_key = "distillation.train"
@@ -27,7 +28,6 @@ class Distillation(Component):
 
     def __init__(self, conf_fname_or_obj: Conf | Source = None) -> None:
         super().__init__(conf_fname_or_obj)
-        self.best_score: Any = None
         self._best: BestEpoch | None = None
         self._from_config: dict[str, tuple[object, Any]] = {}
 

@@ -30,6 +30,12 @@ class _Input(property):
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
+    def _store(self, component: Any, name: str, value: Any) -> None:
+        """What `pre_process` made from the old value is dropped, so that `execute` makes it again."""
+        component._given[name] = value
+        for stale in "train_func", "fit":
+            getattr(component, "_made", {}).pop(stale, None)
+
 
 class Function(_Input):
     """An attribute that can be set and, as in 2.x, not read. `stands_for` makes it another name of that one."""
@@ -41,7 +47,7 @@ class Function(_Input):
     def _set(self, component: Any, function: Callable[[Any], Any] | None) -> None:
         if function is not None and not callable(function):
             raise checks.expected(self._name, "a function of the model", function)
-        component._given[self._stands_for or self._name] = function
+        self._store(component, self._stands_for or self._name, function)
 
     def _get(self, component: Component) -> Any:
         raise checks.ArgumentError(f"{self._name} can be set and not read. Keep the function in a variable.")
@@ -55,7 +61,7 @@ class Checked(_Input):
         self._check = check
 
     def _set(self, component: Component, value: Any) -> None:
-        component._given[self._name] = None if value is None else self._check(value)
+        self._store(component, self._name, None if value is None else self._check(value))
 
     def _get(self, component: Component) -> Any:
         return component._input(self._name)
@@ -74,7 +80,7 @@ class Loader(_Input):
             check_loader(loader, self._name)
             if isinstance(loader, Iterator) and not hasattr(loader, "batch_size") and self._name != "calib_dataloader":
                 raise checks.ArgumentError(f"{self._name} is read many times, and a generator cannot be. Pass a list.")
-        component._given[self._name] = loader
+        self._store(component, self._name, loader)
         component._made.pop(self._name, None)
 
     def _get(self, component: Component) -> Any:
@@ -90,6 +96,22 @@ class Loader(_Input):
                 return None
             component._made[self._name] = made
         return component._made[self._name]
+
+
+class Kept(_Input):
+    """Another name for an input. A function can be read by it: the script's, or else the one made from the config."""
+
+    def __init__(self, stands_for: str) -> None:
+        super().__init__()
+        self._stands_for = stands_for
+
+    def _set(self, component: Component, value: Any) -> None:
+        setattr(component, self._stands_for, value)
+
+    def _get(self, component: Component) -> Any:
+        if not isinstance(getattr(type(component), self._stands_for), Function):
+            return getattr(component, self._stands_for)
+        return component._input(self._stands_for) or component._made.get(self._stands_for)
 
 
 class FirstBatches:

@@ -19,14 +19,15 @@ from featherweight.model import Model
 from featherweight.quantization.log import Log
 
 
-class Scheduler:
+class Scheduler(checks.Declared):
     """Each component gets the model that the one before it returned, and the scheduler's functions if it has any."""
 
     train_func = Function()
     eval_func = Function()
+    components: list[Component]
 
     def __init__(self) -> None:
-        self.components: list[Component] = []
+        self.components = []
         self._model: Any = None
         self._given: dict[str, Any] = {}
 

@@ -72,7 +72,7 @@ class Loading:
         """The order in which to read an indexed data set."""
         if self.sampler is not None:
             return self.own_part(self.sampler)
-        return self.own_part(Shuffled(self.dataset) if self.shuffle else range(len(self.dataset)))
+        return self.own_part(Shuffled(self.dataset, self.distributed) if self.shuffle else range(len(self.dataset)))
 
     def own_part(self, items: Any) -> Any:
         # A DistributedSampler, bare or inside a batch sampler, has already taken its part.

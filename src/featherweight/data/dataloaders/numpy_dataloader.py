@@ -8,6 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import repeat, takewhile
 from typing import Any
 
+from featherweight.config import checks
+from featherweight.data.dataloaders.base_dataloader import BaseDataLoader
 from featherweight.data.dataloaders.collate import collate
 from featherweight.data.dataloaders.loading import Collate, Loading
 from featherweight.data.dataloaders.sampling import Batches
@@ -15,7 +17,7 @@ from featherweight.data.dataloaders.sampling import Batches
 _END = object()
 
 
-class NumPyDataLoader:
+class NumPyDataLoader(BaseDataLoader):
     """Workers are threads, so nothing has to be pickled. Only PyTorch has pinned memory."""
 
     def __init__(
@@ -46,11 +48,20 @@ class NumPyDataLoader:
         self.dataset, self.batch_size = dataset, loading.rows_per_batch
         self.collate_fn, self.num_workers = collate_fn or collate, num_workers
         self._is_indexed = loading.is_indexed
+        self._loading = loading
         if batch_sampler is not None:
-            self._batches = loading.own_part(batch_sampler)
+            self._items = loading.own_part(batch_sampler)
         else:
-            items = loading.keys() if self._is_indexed else loading.own_part(dataset)
-            self._batches = Batches(items, batch_size, loading.drop_last)
+            self._items = loading.keys() if self._is_indexed else loading.own_part(dataset)
+
+    @property
+    def _batches(self) -> Any:
+        """By `batch_size` as it now is, since scripts assign it and calibration counts rows by it."""
+        if self._loading.batch_sampler is None:
+            return Batches(self._items, checks.whole(1)("batch_size", self.batch_size), self._loading.drop_last)
+        if self.batch_size != self._loading.rows_per_batch:
+            raise checks.ArgumentError("batch_sampler makes the batches itself. Leave batch_size as it was.")
+        return self._items
 
     def __len__(self) -> int:
         return len(self._batches)

@@ -7,10 +7,11 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
+from featherweight.data.dataloaders.base_dataloader import BaseDataLoader
 from featherweight.data.dataloaders.loading import Collate, Loading
 
 
-class PyTorchDataLoader(DataLoader):
+class PyTorchDataLoader(DataLoader, BaseDataLoader):
     def __init__(
         self,
         dataset: Any,

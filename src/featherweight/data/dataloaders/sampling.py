@@ -13,16 +13,22 @@ from featherweight.config import checks, options
 
 
 class Shuffled:
-    """A new order on each pass, and the same one in every process, so that their shares do not overlap."""
+    """A new order on each pass. It starts over when the process is seeded, as the global generators do.
 
-    def __init__(self, dataset: Any) -> None:
-        self._dataset, self._seed, self._epoch = dataset, options.random_seed, 0
+    A shared one does not: it must stay the same in every process, so that their shares do not overlap.
+    """
+
+    def __init__(self, dataset: Any, is_shared: bool) -> None:
+        self._dataset, self._is_shared = dataset, is_shared
+        self._seeding, self._epoch = (options.random_seed, options.seedings), 0
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
 
     def __iter__(self) -> Iterator[int]:
-        order = np.random.default_rng([self._seed, self._epoch]).permutation(len(self))
+        if not self._is_shared and (seeding := (options.random_seed, options.seedings)) != self._seeding:
+            self._seeding, self._epoch = seeding, 0
+        order = np.random.default_rng([self._seeding[0], self._epoch]).permutation(len(self))
         self._epoch += 1
         yield from order.tolist()
 

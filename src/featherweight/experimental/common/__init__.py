@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from featherweight import data, metric
 from featherweight.config import checks
@@ -23,6 +23,12 @@ class DataLoader:
         arguments.apply_defaults()
         self._loading = Loading(*arguments.args[1:])
         self.dataset, self.batch_size = dataset, batch_size
+
+    def __iter__(self) -> NoReturn:
+        raise checks.ArgumentError(
+            "A common.DataLoader has no framework, and only a component can read it. "
+            "Elsewhere, use data.DataLoader(framework, dataset, ...)."
+        )
 
     def for_framework(self, framework: str) -> Any:
         current: dict[str, Any] = {"dataset": self.dataset, "batch_size": self.batch_size}

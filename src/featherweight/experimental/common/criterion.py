@@ -22,6 +22,8 @@ class DistillationLoss:
     """A loop that has the teacher's output already may put it here."""
     distil: Callable[..., Any] | None = None
     """The `on_after_compute_loss` of the run that it is the criterion of."""
+    student_model: Any
+    teacher_model: Any
     _input: Any = None
 
     def __init__(self, *args: Any, student_model: Any = None, teacher_model: Any = None, **kwargs: Any) -> None:
