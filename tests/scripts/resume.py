@@ -1,7 +1,6 @@
 """Tune until Ctrl-C; given a snapshot, go on from there, then rebuild a trial without any data."""
 
 import json
-import signal
 import sys
 
 import bars
@@ -24,7 +23,7 @@ scores = []
 def eval_func(model):
     """One less the largest change in a logit: the first trial, all in int8, misses the goal."""
     if not resuming and len(scores) == 2:
-        signal.raise_signal(signal.SIGINT)
+        raise KeyboardInterrupt
     scores.append(1 - (predict(model, bars.VALIDATION) - expected).abs().max().item())
     return scores[-1]
 
