@@ -42,11 +42,17 @@ def test_each_stops_at_its_first_pass(strategy):
 
 
 def test_basic_tries_ranges_then_dynamic_then_each_layer_then_the_most_helpful_together():
-    result, trials = search("basic", needs("fc1", "fc3"))
+    result, trials = search("basic", needs("fc1", "fc3"), rows=normal(96, WIDTH))
     assert trials[-4:] == [{"fc3"}, {"fc2"}, {"fc1"}, {"fc1", "fc3"}]
     scored = [trial.description for trial in result.report.trials if trial.score is not None]
     assert "ranges for MatMul" in scored[1]
     assert scored[-5] == "layers stepped back: 3 to dynamic"
+
+
+def test_no_model_is_scored_twice():
+    models = []
+    search("basic", lambda model: models.append(model.SerializeToString()) or 0.0, rows=ROWS.clip(-0.5, 0.5))
+    assert len(set(models)) == len(models) > 5
 
 
 def test_conservative_keeps_each_kind_that_passes(caplog):

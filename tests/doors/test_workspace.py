@@ -74,6 +74,17 @@ def test_a_new_run_replaces_the_old_one_whole(workspace):
     assert len(list((workspace / "history.tensors").iterdir())) == 1
 
 
+def test_a_run_without_a_trial_replaces_it_too_but_one_that_raises_does_not(workspace):
+    tuned(Evaluator())
+    scores = iter([1.0])
+    with pytest.raises(StopIteration):
+        tuned(lambda model: next(scores))
+    assert len(get_tuning_history(workspace)[0]["history"]) == 3
+    assert tuned(Evaluator(interrupt_at=1)) is None
+    assert get_tuning_history(workspace)[0]["history"] == []
+    assert not (workspace / "deploy.yaml").exists()
+
+
 @pytest.mark.parametrize("strategy", ["auto", "mse", "random"])
 def test_resuming_repeats_no_trial_even_with_other_calibration_rows(workspace, tmp_path, strategy):
     before, after, again = Evaluator(interrupt_at=2), Evaluator(), Evaluator()
@@ -155,6 +166,7 @@ def test_tensorboard_gets_each_score(workspace):
 def test_an_unwritable_workspace_costs_no_result(tmp_path, caplog):
     (tmp_path / "file").touch()
     featherweight.set_workspace(tmp_path / "file")
+    featherweight.set_tensorboard(True)
     assert tuned(Evaluator())
     assert caplog.text.count("history cannot be written") == 1
 

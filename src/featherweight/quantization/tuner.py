@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,9 +47,7 @@ class Tuner:
         space = replace(space, strategy=self.strategy)
         request = Job(source, rows, self.evaluate or rows, self.budget, scratch, self.goal, space)
         fields: dict[str, Any] = {"calibration_rows": len(rows), "progress": self._log, "started": self._started}
-        result = None
-        try:
+        with closing(self.workspace):
             result = run_job(replace(request, journal=self.workspace, **fields | job))
-        finally:
-            self.workspace.finish(result.artifact if result and result.report.compressed else None)
+            self.workspace.finish(result.artifact if result.report.compressed else None)
         return result if is_result(result.report, self._log) else None

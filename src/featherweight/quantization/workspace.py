@@ -39,7 +39,7 @@ class Workspace(Journal):
         self._folder = Path(options.workspace).expanduser().absolute()
         self._resumed = Snapshot.load(options.resume_from) if options.resume_from else None
         self._snapshot = Snapshot(self._folder / SNAPSHOT, self._resumed.runs if self._resumed else [])
-        self._events = EventWriter(self._folder / "tensorboard") if options.tensorboard else None
+        self._events: EventWriter | None = None
         self._run: Run | None = None
         self._earlier_entries: list[Entry] = []
         self._is_started = self._is_unwritable = False
@@ -47,6 +47,9 @@ class Workspace(Journal):
         self._earlier_scores = {run.model: run.scores for run in runs}
         self._earlier_scores |= {entry.model: entry.scores for run in runs for entry in run.entries}
         self._scores: dict[Path, list[float | None]] = {}
+        if options.tensorboard:
+            with self._forgiving():
+                self._events = EventWriter(self._folder / "tensorboard")
 
     @property
     def has_searched(self) -> bool:
@@ -95,24 +98,26 @@ class Workspace(Journal):
         self._plot(place + 1, score=trial.score, speedup=trial.speedup, megabytes=artifact.bytes / 1e6)
 
     def finish(self, result: Artifact | None) -> None:
+        assert self._run, "begin() comes first"
+        model = result and file_hash(result.path)
+        self._run.chosen = next((i for i, entry in enumerate(self._run.entries) if entry.model == model), None)
+        with self._writing():
+            if self._run.chosen is not None:
+                layers = operator_configs(self._run.entries[self._run.chosen])
+                deployed = {"version": DEPLOY_VERSION, "framework": self._framework}
+                deployed["layers"] = {name: {"type": op, **config} for (name, op), config in layers.items()}
+                write_text(self._folder / DEPLOY, yaml.safe_dump(deployed, sort_keys=False, allow_unicode=True))
+        self.close()
+
+    def close(self) -> None:
         if self._events:
             self._events.close()
             self._events = None
-        if result is None or self._run is None:
-            return
-        model = file_hash(result.path)
-        self._run.chosen = next((i for i, entry in enumerate(self._run.entries) if entry.model == model), None)
-        if self._run.chosen is not None:
-            layers = operator_configs(self._run.entries[self._run.chosen])
-            deployed = {"version": DEPLOY_VERSION, "framework": self._framework}
-            deployed["layers"] = {name: {"type": op, **config} for (name, op), config in layers.items()}
-            with self._writing():
-                write_text(self._folder / DEPLOY, yaml.safe_dump(deployed, sort_keys=False, allow_unicode=True))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """Saves the history after the block. A result is worth more than its history, so a failure only warns."""
-        try:
+        """Saves the history after the block."""
+        with self._forgiving():
             yield
             if not self._is_started:
                 self._start()
@@ -120,6 +125,12 @@ class Workspace(Journal):
             if not self._is_started:
                 self._snapshot.store.keep_only(self._snapshot.keys)
             self._is_started = True
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        """A result is worth more than its history, so a failure to write only warns."""
+        try:
+            yield
         except (OSError, SafetensorError) as error:
             if not self._is_unwritable:
                 self._log.warn(f"The history cannot be written ({error}). Call set_workspace with a writable folder.")

@@ -50,6 +50,12 @@ class Plan:
     def tensor_keys(self) -> list[str]:
         return sorted({*self.weights.values(), *(rewrite.tensors for rewrite in self.rewrites if rewrite.tensors)})
 
+    @property
+    def substance(self) -> object:
+        """Equal for plans that give the same model, as when a method finds nothing to work on."""
+        modes = {name: choice.mode for name, choice in self.recipe.layers.items() if choice.mode != "float"}
+        return self.rewrites, self.weights, self.activations, modes
+
     def save(self, path: Path, store: TensorStore) -> None:
         """Writes the JSON, and the arrays that it names beside it."""
         store.export(self.tensor_keys, path.with_suffix(".safetensors"))

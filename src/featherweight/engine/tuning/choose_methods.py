@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.tuning.space import Space
 from featherweight.engine.tuning.workbench import Candidate, Workbench
 
@@ -35,10 +34,10 @@ def choose_methods(bench: Workbench, space: Space, best: Candidate) -> Candidate
         *(("rounding", option) for option in space.roundings[1:]),
         *(("correct_bias", option) for option in space.bias_corrections[1:]),
     ]
-    tried = [_substance(bench, best.recipe)]
+    tried = [best.plan.substance]
     for name, option in bench.progress.track(options, "Trying methods", len(options)):
         recipe = replace(best.recipe, **{name: option})
-        if (substance := _substance(bench, recipe)) in tried:
+        if (substance := bench.planner.plan(recipe).substance) in tried:
             continue
         tried.append(substance)
         candidate = bench.build(recipe, DESCRIPTIONS[name, option])
@@ -47,9 +46,3 @@ def choose_methods(bench: Workbench, space: Space, best: Candidate) -> Candidate
         best = candidate if kept else best
         bench.discard_all_but(best)
     return best
-
-
-def _substance(bench: Workbench, recipe: Recipe) -> object:
-    """Equal for recipes that give the same model, as when a method finds nothing to work on."""
-    plan = bench.planner.plan(recipe)
-    return plan.rewrites, plan.weights, plan.activations

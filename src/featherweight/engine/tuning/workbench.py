@@ -31,6 +31,8 @@ from featherweight.engine.tuning.verdict import Baseline, Judge, Verdict
 # Timings of one model differ by about this much from one race to the next.
 TIMING_NOISE = 1.03
 _RACE_SECONDS = 3.0
+# A timing that decides nothing gets this share of the time.
+_ONLY_REPORTED = 0.15
 _PROBE_SHARES = 11  # prime, so that padded batches spread over them
 
 
@@ -136,7 +138,8 @@ class Workbench:
     def race(self, *artifacts: Artifact, seconds: float = _RACE_SECONDS) -> list[Timing]:
         with self.progress.task("Timing"):
             sessions = [self.runtime.open(artifact.path, self.threads) for artifact in artifacts]
-            return race(sessions, self.samples.timing, seconds)
+            decides = self.goal.kind != "integers"
+            return race(sessions, self.samples.timing, seconds if decides else seconds * _ONLY_REPORTED)
 
     def speedup(self, candidate: Candidate, over: Candidate) -> float:
         try:
@@ -166,7 +169,8 @@ class Workbench:
         return candidate.passed
 
     def scored_as(self, recipe: Recipe) -> Candidate | None:
-        return next((candidate for candidate in self.scored if candidate.recipe == recipe), None)
+        substance = self.planner.plan(recipe).substance
+        return next((candidate for candidate in self.scored if candidate.plan.substance == substance), None)
 
     def _score(self, candidate: Candidate) -> None:
         if candidate.probe_db is None:
