@@ -42,7 +42,9 @@ class TextRows:
 
 def read_lines(path: Path) -> list[str]:
     """Not `splitlines`, which also breaks at characters that occur inside sentences."""
-    decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best()
+    matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS)
+    # The detector can prefer Windows-1252 for rare Chinese characters, but no file is valid UTF-8 by chance.
+    decoded = next((match for match in matches if match.encoding == "utf_8"), matches.best())
     if decoded is None:
         raise InputError(f"{path} is not a text file in Unicode or Windows-1252. Save it as UTF-8.")
     return re.split(r"\r*\n|\r", str(decoded).rstrip("\x1a"))  # Ctrl-Z ends some Windows exports
