@@ -25,7 +25,8 @@ def search(strategy, score, model=None, rows=ROWS, level=1, **tuning):
         seen.append(in_float(candidate))
         return score(candidate) if len(seen) > 1 else 1.0
 
-    conf = PostTrainingQuantConfig(quant_level=level, tuning_criterion=TuningCriterion(strategy, **tuning))
+    limits = TuningCriterion(strategy, **tuning)
+    conf = PostTrainingQuantConfig(calibration_sampling_size=len(rows), quant_level=level, tuning_criterion=limits)
     return fit(model or mlp(), conf, Loader(rows), eval_func=evaluate), seen[1:]
 
 
@@ -42,7 +43,7 @@ def test_each_stops_at_its_first_pass(strategy):
 
 
 def test_basic_tries_ranges_then_dynamic_then_each_layer_then_the_most_helpful_together():
-    result, trials = search("basic", needs("fc1", "fc3"), rows=normal(96, WIDTH))
+    result, trials = search("basic", needs("fc1", "fc3"), rows=normal(600, WIDTH) ** 3)
     assert trials[-4:] == [{"fc3"}, {"fc2"}, {"fc1"}, {"fc1", "fc3"}]
     scored = [trial.description for trial in result.report.trials if trial.score is not None]
     assert "ranges for MatMul" in scored[1]
