@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import chdir, closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,8 @@ def export_mindir(network: nn.Cell, examples: Any, path: Path) -> None:
     inputs, network = arrays_of(examples, network), clone(network).set_train(False)
     outputs_of(network, inputs)
     with closing(Scratch()) as scratch:
-        ms.export(network, *map(Tensor, inputs), file_name=str(scratch.path / "model"), file_format="MINDIR")
+        with _compiling(scratch.path, "MindIR"):
+            ms.export(network, *map(Tensor, inputs), file_name=str(scratch.path / "model"), file_format="MINDIR")
         if not (scratch.path / "model.mindir").is_file():
             raise InputError("MindSpore splits a network of this size over several files. Call mindspore.export on it.")
         copy_file(scratch.path / "model.mindir", path)
@@ -103,13 +104,8 @@ class _Export:
     def exported(self, inputs: list[np.ndarray]) -> onnx.ModelProto:
         # A new copy each time, since the exporter damages the graph that MindSpore keeps for the old one.
         network, path = clone(self._twin.network), self._folder / "exported.onnx"
-        try:
-            with chdir(self._folder):  # where MindSpore leaves a folder if it cannot compile
-                ms.onnx.export(network, *map(Tensor, inputs), file_name=str(path))
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"MindSpore cannot write the network as ONNX: {gist(error)} Replace that operator, or export MindIR."
-            ) from error
+        with _compiling(self._folder, "ONNX"):
+            ms.onnx.export(network, *map(Tensor, inputs), file_name=str(path))
         return with_names(onnx.load(path), self.input_names, self._output_names)
 
     def written(self, proto: onnx.ModelProto) -> Artifact:
@@ -129,6 +125,17 @@ class _Export:
             return -np.inf
         floats = {name: value for name, value in expected.items() if value.dtype.kind == "f"}
         return fidelity_db([floats], [found], {}) if floats else np.inf
+
+
+@contextmanager
+def _compiling(folder: Path, kind: str) -> Iterator[None]:
+    try:
+        with chdir(folder):  # where MindSpore leaves a folder if it cannot compile
+            yield
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"MindSpore cannot write the network as {kind}: {gist(error)} Replace that operator."
+        ) from error
 
 
 def _require_file(path: Path) -> None:

@@ -37,7 +37,8 @@ def simulate(network: nn.Cell, settings: Settings, warn: Warn, *, share_paramete
         cell.add_flags(training=network.training)
     if not cells_of(result, LayerQuant):
         raise InputError(
-            "The network has nothing to quantize: it calls no nn.Conv2d or nn.Dense that may be quantized."
+            "The network has nothing to quantize: it calls no nn.Conv2d or nn.Dense that the config allows. "
+            "One with hooks, recomputation or to_float stays in float: add those to the quantized network."
         )
     _warn_of_float_weights(result, warn)
     return result
