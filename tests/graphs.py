@@ -208,3 +208,19 @@ def uneven_depthwise(rows=48):
     first = rng.normal(size=(16, 1, 3, 3)) * gains[:, None, None, None]
     second = rng.normal(size=(16, 16, 1, 1)) / gains[:, None, None]
     return make(text, {"w1": first, "w2": second, "b2": (16,)}, {"x": (rows, 16, 6, 6)})
+
+
+def changed(case, change, *names):
+    for tensor in case.proto.graph.initializer:
+        if tensor.name in names:
+            tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor)), tensor.name))
+    return case
+
+
+def twice(case, axis, *names):
+    """The second half along the axis repeats the first."""
+    return changed(case, lambda x: np.concatenate([np.split(x, 2, axis)[0]] * 2, axis), *names)
+
+
+def redundant_encoder(rows=400, **options):
+    return twice(encoder(rows, **options), -1, "wq", "bq", "wk", "wv", "bv", "w1", "b1")

@@ -23,7 +23,9 @@ def compress(
     goal: Annotated[str, Option(metavar="speed|size", help="What to spend the budget on.")] = "speed",
     min_speedup: Annotated[float | None, Option(metavar="X", help="Exit 1 unless it is this much faster.")] = None,
     max_size: Annotated[str | None, Option(metavar="50MB", help="Exit 1 unless it is this small.")] = None,
-    methods: Annotated[str, Option(metavar="quantize|all", help="The kinds of compression allowed.")] = "quantize",
+    methods: Annotated[
+        str, Option(metavar="quantize,prune|all", help="The kinds of compression allowed.")
+    ] = "quantize",
     keep_float: Annotated[
         list[str] | None, Option(metavar="REGEX", help="Leave layers whose names match in float. Repeatable.")
     ] = None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -109,6 +109,31 @@ class Layer:
         return per_weight.sum(1).reshape(self.shape[0], self.taps, -1).sum(1).ravel()
 
 
+@dataclass(frozen=True)
+class Bundle:
+    """Units that some layers make and one layer alone reads, so that any of them can be cut out."""
+
+    name: str
+    """The layer that reads them."""
+    makers: tuple[str, ...]
+    result: str
+    """The tensor to keep as it was: the reader's output, or the residual sum that takes it."""
+    is_residual: bool
+    """If so, the whole of it can go."""
+    kind: Literal["heads", "neurons", "channels"]
+    units: int
+    width: int
+    """How many of the reader's input channels a unit has."""
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return *self.makers, self.name
+
+
+def unit_channels(units: np.ndarray, width: int) -> np.ndarray:
+    return (units[:, None] * width + np.arange(width)).ravel()
+
+
 def with_ends(layers: dict[str, Layer]) -> dict[str, Layer]:
     """Marks the first and the last product of layers that are in execution order."""
     layers = dict(layers)
@@ -126,6 +151,8 @@ class Graph:
     outputs: tuple[str, ...]
     output_parts: dict[str, np.ndarray] = field(default_factory=dict)
     """For an output that joins several tensors: each element's part number, broadcastable against it."""
+    bundles: Callable[[], Sequence[Bundle]] = tuple
+    """Finds them, in execution order."""
 
     @cached_property
     def readers(self) -> dict[str, list[Node]]:
@@ -134,6 +161,12 @@ class Graph:
             for tensor in dict.fromkeys(node.inputs):
                 readers[tensor].append(node)
         return readers
+
+    def live_at(self, name: str) -> list[str]:
+        """The tensors that are made before that node, and read by it or later."""
+        place = next(index for index, node in enumerate(self.nodes) if node.name == name)
+        wanted = {tensor for node in self.nodes[place:] for tensor in node.inputs} | set(self.outputs)
+        return [tensor for node in self.nodes[:place] for tensor in node.outputs if tensor in wanted]
 
     @property
     def work(self) -> int:

@@ -59,7 +59,10 @@ class Plan:
     def save(self, path: Path, store: TensorStore) -> None:
         """Writes the JSON, and the arrays that it names beside it."""
         store.export(self.tensor_keys, path.with_suffix(".safetensors"))
-        write_text(path, json.dumps(asdict(self) | {"recipe": self.recipe.to_dict()}, indent=1))
+        write_text(path, self.to_json())
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self) | {"recipe": self.recipe.to_dict()}, indent=1)
 
     @classmethod
     def load(cls, path: Path) -> Plan:

@@ -15,7 +15,7 @@ Rounding = Literal["nearest", "feedback"]
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A change to the float model that keeps its outputs."""
+    """A change to the float model. Those in a recipe keep its outputs."""
 
     name: str
     layers: tuple[str, ...] = ()
@@ -55,20 +55,23 @@ class Recipe:
     observer: str = "minmax"
     rounding: Rounding = "nearest"
     correct_bias: bool = False
+    cuts: dict[str, int] = field(default_factory=dict)
+    """How many units each bundle keeps, by its name. One that is not listed stays whole."""
 
     def mode(self, layer: str) -> Mode:
         return self.layers[layer].mode if layer in self.layers else "float"
 
     @property
     def changes_layers(self) -> bool:
-        return any(choice.mode != "float" for choice in self.layers.values())
+        return bool(self.cuts) or any(choice.mode != "float" for choice in self.layers.values())
 
     def with_modes(self, modes: Mapping[str, Mode]) -> Recipe:
         changed = {name: replace(self.layers.get(name, LayerChoice(mode)), mode=mode) for name, mode in modes.items()}
         return replace(self, layers=self.layers | changed)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"layers": {name: choice.to_json() for name, choice in self.layers.items()}}
+        fields = asdict(self) | {"layers": {name: choice.to_json() for name, choice in self.layers.items()}}
+        return {name: value for name, value in fields.items() if name != "cuts" or value}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Recipe:

@@ -58,7 +58,10 @@ class Format(Protocol):
         """The model after the rewrites: this very object if none of them found anything to change."""
 
     def stream(self, tensors: Sequence[str], batches: Iterable[Arrays]) -> Iterator[Arrays]:
-        """Each batch, with the named tensors' values added to it."""
+        """Each batch, with the named tensors' values added to it.
+
+        If the graph has bundles, a batch may hold inner tensors too, which are then taken as they are.
+        """
 
     def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
         """Writes the model quantized as planned, to a scratch folder. Unless `standalone`, it may borrow weights."""

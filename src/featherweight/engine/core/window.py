@@ -16,6 +16,10 @@ class Window:
     dilations: tuple[int, ...]
     padding: tuple[tuple[int, int], ...] | Literal["same_upper", "same_lower"]
 
+    @classmethod
+    def pointwise(cls, axes: int) -> Window:
+        return cls((1,) * axes, (1,) * axes, (1,) * axes, ((0, 0),) * axes)
+
     def patches(self, images: np.ndarray, groups: int, at_most: int, rng: np.random.Generator) -> np.ndarray:
         """What the kernel sees at random positions of `images` [batch, channel, ...], as [group, position, weight]."""
         spans = [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]

@@ -14,7 +14,7 @@ from featherweight.engine.core.signature import Arrays
 
 
 class OutputSpool:
-    """Written once, then read in order any number of times. The file lasts as long as its folder."""
+    """Written in order, then read in order any number of times. The file lasts as long as its folder."""
 
     def __init__(self, folder: Path, batches: Iterable[Arrays]) -> None:
         self._names: list[str] = []
@@ -22,8 +22,12 @@ class OutputSpool:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(prefix="outputs-", suffix=".spool", dir=folder)
         self._path = Path(name)
+        os.close(descriptor)
+        self.extend(batches)
+
+    def extend(self, batches: Iterable[Arrays]) -> None:
         # Unbuffered, so that a full disk shows at the write that met it.
-        with os.fdopen(descriptor, "wb", buffering=0) as file:
+        with self._path.open("ab", buffering=0) as file:
             for outputs in batches:
                 self._names = self._names or list(outputs)
                 self._length += 1
@@ -33,9 +37,12 @@ class OutputSpool:
                         write_array(file, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)
                 except OSError as error:
                     raise FeatherweightError(
-                        f"Could not keep the original's outputs in {folder}: {error}. "
+                        f"Could not keep the original's outputs in {self._path.parent}: {error}. "
                         "Free some disk space, or use fewer evaluation rows."
                     ) from error
+
+    def delete(self) -> None:
+        self._path.unlink()
 
     def __len__(self) -> int:
         return self._length

@@ -101,10 +101,16 @@ class InputSummary:
 
 
 def _vectors(layer: Layer, tensors: Arrays, at_most: int, rng: np.random.Generator) -> np.ndarray:
+    return vectors_of(tensors, layer.input, layer.window, layer.shape[0], at_most, rng)
+
+
+def vectors_of(
+    tensors: Arrays, name: str, window: Window | None, groups: int, at_most: int, rng: np.random.Generator
+) -> np.ndarray:
     """Padding counts towards ranges, since it shares them, but its own error does not matter."""
-    tensor = tensors[layer.input]
-    if layer.window:
-        return layer.window.patches(tensor, layer.shape[0], at_most, rng)
+    tensor = tensors[name]
+    if window:
+        return window.patches(tensor, groups, at_most, rng)
     rows = real_tokens(tensor, tensors).reshape(-1, tensor.shape[-1])
     return rows[None] if len(rows) <= at_most else rows[None, rng.choice(len(rows), at_most, replace=False)]
 

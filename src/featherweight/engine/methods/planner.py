@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import islice, takewhile
 
+from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe, Rewrite
-from featherweight.engine.core.roles import Format
+from featherweight.engine.core.roles import Artifact, Format
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
 from featherweight.engine.methods.calibration import Batches
+from featherweight.engine.methods.cutter import Cutter
 from featherweight.engine.methods.equalize import equalizing_scales
 from featherweight.engine.methods.smooth import smoothing_scales
 from featherweight.engine.methods.stage import Stage
@@ -18,9 +21,19 @@ from featherweight.engine.methods.stage import Stage
 
 class Planner:
     def __init__(
-        self, model: Format, source: str, batches: Batches, target: Target, store: TensorStore, progress: Progress
+        self,
+        model: Format,
+        source: str,
+        batches: Batches,
+        target: Target,
+        store: TensorStore,
+        progress: Progress,
+        fitting: Batches | None = None,
     ) -> None:
-        self.store = store
+        """`fitting` is what cuts are chosen and repaired on, if not on `batches`."""
+        self.store, self._fitting = store, fitting or batches
+        self._cutters: dict[tuple[Rewrite, ...], Cutter] = {}
+        self._cuts: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
         self._source, self._batches, self._target, self._progress = source, batches, target, progress
         self._stages: dict[tuple[Rewrite, ...], Stage] = {(): Stage(model, (), batches, target, store, progress)}
         self._rescalings: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
@@ -32,12 +45,43 @@ class Planner:
 
     def stage(self, recipe: Recipe) -> Stage:
         """The float model that the recipe quantizes. Recipes whose rewrites come to the same thing share one."""
+        rewrites = self._with_cuts(recipe)
         if recipe.rescaling == "none":
-            return self._after(recipe.rewrites)
-        key = recipe.rewrites, recipe.rescaling, recipe.alphas
+            return self._after(rewrites)
+        key = rewrites, recipe.rescaling, recipe.alphas
         if key not in self._rescalings:
             self._rescalings[key] = self._rescaling(recipe)
-        return self._after(recipe.rewrites + self._rescalings[key])
+        return self._after(rewrites + self._rescalings[key])
+
+    def cutter(self, recipe: Recipe) -> Cutter:
+        early = self._split(recipe)[0]
+        if early not in self._cutters:
+            self._cutters[early] = Cutter(self._after(early).model, self._fitting, self.store, self._progress)
+        return self._cutters[early]
+
+    def draft(self, recipe: Recipe) -> tuple[Artifact, Graph]:
+        """A file that is as fast as the recipe's, made in a moment and with no care for its results."""
+        cutter = self.cutter(recipe)
+        model = cutter.model.rewritten([cutter.cut(recipe.cuts), *self._split(recipe)[1]], self.store)
+        batches = Batches(1, lambda: islice(self._batches.read(), 1))
+        stage = Stage(model, (), batches, self._target, self.store, self._progress)
+        recipe = Recipe(layers=recipe.layers)
+        plan = Plan(self._source, self._target.name, recipe, (), stage.weights(recipe), stage.activations(recipe))
+        return model.write(plan, self.store, standalone=False), model.graph
+
+    def _split(self, recipe: Recipe) -> tuple[tuple[Rewrite, ...], tuple[Rewrite, ...]]:
+        """Cuts come after the rewrites that remove work, and before those that join layers and hide them."""
+        early = {option.name for option in self._stages[()].model.optional_rewrites() if option.removes_work}
+        first = tuple(takewhile(lambda rewrite: rewrite.name in early, recipe.rewrites))
+        return first, recipe.rewrites[len(first) :]
+
+    def _with_cuts(self, recipe: Recipe) -> tuple[Rewrite, ...]:
+        if not recipe.cuts:
+            return recipe.rewrites
+        early, late = self._split(recipe)
+        if (key := (early, *recipe.cuts.items())) not in self._cuts:
+            self._cuts[key] = self.cutter(recipe).repaired(recipe.cuts)
+        return early + self._cuts[key] + late
 
     def _after(self, rewrites: tuple[Rewrite, ...]) -> Stage:
         if rewrites not in self._stages:

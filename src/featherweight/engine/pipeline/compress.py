@@ -25,15 +25,14 @@ from featherweight.engine.pipeline.result import Result, check_output_folder
 from featherweight.engine.pipeline.source import Source, export_live, open_source
 from featherweight.engine.pipeline.torch_source import open_live
 from featherweight.engine.tuning.budget import parse_budget
-from featherweight.engine.tuning.space import Space
 
 if TYPE_CHECKING:
     from featherweight.engine.pipeline.mxnet_source import MXNetSource
 
 FilePath = str | os.PathLike[str]
 
-# Calibration and probing never use more rows than the first; the second keeps scoring quick.
-_ENOUGH_TO_CALIBRATE, _MOST_HELD_OUT = 640, 2000
+# Calibration and probing never use more rows than the first, nor cuts than the second. The last keeps scoring quick.
+_ENOUGH_TO_CALIBRATE, _ENOUGH_TO_CUT, _MOST_HELD_OUT = 640, 5000, 2000
 
 
 def compress(
@@ -71,8 +70,7 @@ def compress(
     """
     started, progress, scratch = time.monotonic(), progress or Progress(), Scratch()
     aim = options.parse_goal(goal, min_speedup, max_size, time_limit)
-    space, cpu = Space(rules=options.keep_float_rules(keep_float)), resolve_target(target)
-    options.check_methods(methods)
+    space, cpu = options.parse_methods(methods, options.keep_float_rules(keep_float)), resolve_target(target)
     options.positive(threads, "--threads")
     if runtime != "onnxruntime":
         raise InputError(f"Expected --runtime onnxruntime, found {runtime!r}.")
@@ -99,10 +97,11 @@ def compress(
         label_column=label_column,
     )
     data = data if isinstance(opened, Source) else opened.data
+    enough = _ENOUGH_TO_CUT if space.tries_cuts or (recipe and recipe.cuts) else _ENOUGH_TO_CALIBRATE
     if eval_data is None:
-        rows, held_out = _hold_out(read(data, limit=_ENOUGH_TO_CALIBRATE + _MOST_HELD_OUT))
+        rows, held_out = _hold_out(read(data, limit=enough + _MOST_HELD_OUT), enough)
     else:
-        rows, held_out = read(data, limit=_MOST_HELD_OUT), read(eval_data)
+        rows, held_out = read(data, limit=max(enough, _MOST_HELD_OUT)), read(eval_data)
     budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
 
     def job_for(source: Source) -> Job:
@@ -128,9 +127,9 @@ def _open_mxnet(model: object, data: object) -> MXNetSource | None:
     return MXNetSource(model, data)
 
 
-def _hold_out(data: Dataset) -> tuple[Dataset, Dataset]:
+def _hold_out(data: Dataset, enough: int) -> tuple[Dataset, Dataset]:
     if len(data) < 2:
         raise InputError("Expected at least 2 rows, to calibrate and to score on, found 1. A few hundred work best.")
     data = data.shuffled(seed=1)
-    held = min(len(data) - min(len(data) // 2, _ENOUGH_TO_CALIBRATE), _MOST_HELD_OUT)
+    held = min(len(data) - min(len(data) // 2, enough), _MOST_HELD_OUT)
     return data[held:], data[:held]

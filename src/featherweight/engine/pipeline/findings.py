@@ -72,6 +72,7 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
         notes=_notes(bench, findings),
         missed=_missed(goal, timings[-1].speedup, result.bytes),
         stopped=findings.stopped,
+        frontier=[x.trial for x in bench.frontier if x.trial and x is not best],
         seconds=time.monotonic() - findings.started,
     )
 
@@ -96,13 +97,23 @@ def _methods(bench: Workbench) -> list[str]:
     plan, recipe = bench.best.plan, bench.best.recipe
     rewrites = {option.name: option.description for option in bench.planner.stage(Recipe()).model.optional_rewrites()}
     used = {
-        "rescaling": len(plan.rewrites) > 0 and plan.rewrites[-1].tensors is not None,
+        "rescaling": any(rewrite.name == "rescale_channels" for rewrite in plan.rewrites),
         "observer": bool(plan.activations),
         "rounding": recipe.rounding != "nearest" and bool(plan.weights),
         "correct_bias": recipe.correct_bias and bool(plan.weights),
     }
     methods = [DESCRIPTIONS[name, getattr(recipe, name)] for name, is_used in used.items() if is_used]
-    return [rewrites.get(rewrite.name, rewrite.name) for rewrite in recipe.rewrites] + methods
+    return [rewrites.get(rewrite.name, rewrite.name) for rewrite in recipe.rewrites] + _cuts(bench, recipe) + methods
+
+
+def _cuts(bench: Workbench, recipe: Recipe) -> list[str]:
+    bundles = list(bench.planner.cutter(recipe).bundles.values()) if recipe.cuts else []
+    described = []
+    for kind in dict.fromkeys(bundle.kind for bundle in bundles):
+        counts = [(x.units - recipe.cuts.get(x.name, x.units), x.units) for x in bundles if x.kind == kind]
+        gone, units = map(sum, zip(*counts, strict=True))
+        described += [f"{gone:,} of {units:,} {kind} cut"] * bool(gone)
+    return described
 
 
 def _layers(bench: Workbench, findings: Findings) -> list[LayerSummary]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.roles import Artifact, Runtime
+from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target, resolve_target
 from featherweight.engine.data.dataset import Dataset
+from featherweight.engine.methods.cut_order import widths
 from featherweight.engine.methods.planner import Planner
 from featherweight.engine.pipeline.findings import Findings, build_report
 from featherweight.engine.pipeline.loading import example_batch, load_format, usable_signature
@@ -111,21 +113,28 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
     _check_rules(job.space, graph)
     deployed = job.evaluation if isinstance(job.evaluation, Dataset) else job.data
     signature = usable_signature(source, example)
-    samples = choose_samples(job.data, deployed, signature, job.batch, example, graph.work, job.calibration_rows)
+    for_cuts = job.space.tries_cuts if job.recipe is None else bool(job.recipe.cuts)
+    samples = choose_samples(
+        job.data, deployed, signature, job.batch, example, graph.work, job.calibration_rows, for_cuts=for_cuts
+    )
     for _ in samples.calibration.read():
         pass  # a bad row is refused now, and not in the middle of the search
     store = TensorStore(scratch / "tensors")
-    planner = Planner(model, file_hash(original.path), samples.calibration, job.target, store, progress)
+    planner = Planner(
+        model, file_hash(original.path), samples.calibration, job.target, store, progress, samples.fitting
+    )
     if job.recipe is not None:
-        _check_recipe(job.recipe, planner.stage(Recipe(job.recipe.rewrites)).model.graph)
+        _check_recipe(job.recipe, planner)
     history = History((job.out or scratch) / HISTORY)
-    judge = _judge(job, runtime, graph)
+    judge = _judge(job, runtime, graph, samples.spare)
     bench = Workbench(original, planner, runtime, judge, samples, history, job.goal, job.threads, progress, job.train)
-    bench.journal = job.journal
+    bench.journal, bench.keeps_frontier = job.journal, job.space.tries_cuts
     return bench, judge
 
 
-def _judge(job: Job, runtime: Runtime, graph: Graph | None) -> PairedJudge | FunctionJudge:
+def _judge(
+    job: Job, runtime: Runtime, graph: Graph | None, spare: Sequence[Arrays] = ()
+) -> PairedJudge | FunctionJudge:
     if not isinstance(job.evaluation, Dataset):
         return FunctionJudge(job.evaluation, job.budget)
     return PairedJudge(
@@ -137,6 +146,7 @@ def _judge(job: Job, runtime: Runtime, graph: Graph | None) -> PairedJudge | Fun
         progress=job.progress,
         parts=graph.output_parts if graph else None,
         class_names=job.source.class_names,
+        spare=spare,
     )
 
 
@@ -147,10 +157,15 @@ def _check_rules(space: Space, graph: Graph) -> None:
             raise InputError(f"{rule.source} matches no layer. They are named like {names}; `inspect` lists them all.")
 
 
-def _check_recipe(recipe: Recipe, graph: Graph) -> None:
+def _check_recipe(recipe: Recipe, planner: Planner) -> None:
+    graph, advice = planner.stage(Recipe(recipe.rewrites)).model.graph, "leave --plan out to search afresh."
+    for name, count in recipe.cuts.items():
+        if (bundle := planner.cutter(recipe).bundles.get(name)) is None or count not in widths(bundle):
+            found = f"which can keep {widths(bundle)}" if bundle else "and this model has nothing to cut there"
+            raise InputError(f"The plan keeps {count} units before {name}, {found}. Edit it, or {advice}")
     for name, choice in recipe.layers.items():
         if name not in graph.layers or choice.mode not in graph.layers[name].modes:
             raise InputError(
                 f"The plan has a {choice.mode} layer {name}, and this model has none. "
-                "A plan fits only models exported like its own; leave --plan out to search afresh."
+                f"A plan fits only models exported like its own; {advice}"
             )

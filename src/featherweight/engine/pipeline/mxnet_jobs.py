@@ -22,7 +22,7 @@ from featherweight.engine.pipeline.result import CHECKPOINT, FLOAT, Result, chec
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.report import formatting
 from featherweight.engine.report.schema import Report
-from featherweight.engine.tuning.space import Goal
+from featherweight.engine.tuning.space import Goal, Space
 
 
 def compress_twice(model: MXNetSource, rows: Dataset, cpu: Target, job_for: Callable[[Source], Job]) -> Result:
@@ -42,7 +42,8 @@ def compress_twice(model: MXNetSource, rows: Dataset, cpu: Target, job_for: Call
             job.progress.note(f"{error} Going on with the int8 checkpoint alone.")
         goal = Goal("integers", seconds=job.goal.seconds and job.goal.seconds / (2 if converted else 1))
         native = replace(job, goal=goal, target=target, scratch=scratch, threads=thread_count(), recipe=None, out=None)
-        report = _quantize(native, companions.path)
+        space = replace(job.space, first_modes=Space.first_modes, tries_cuts=False)  # --methods is about the ONNX model
+        report = _quantize(replace(native, space=space), companions.path)
     if job.out:
         save_companions(companions.path, job.out)
     if report.stopped == "it was interrupted":

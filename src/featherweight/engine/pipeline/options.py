@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.signature import Signature
-from featherweight.engine.tuning.space import Goal, LayerRule
+from featherweight.engine.tuning.space import Goal, LayerRule, Space
 
 _BYTES = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "k": 1e3, "m": 1e6, "g": 1e9}
 _BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -53,10 +53,12 @@ def _keep_float_rule(pattern: str) -> LayerRule:
     return LayerRule(matches, {"mode": "float"}, f"--keep-float {pattern}", required=True)
 
 
-def check_methods(methods: str | Sequence[str]) -> None:
+def parse_methods(methods: str | Sequence[str], rules: tuple[LayerRule, ...]) -> Space:
     names = [name.strip() for name in methods.split(",")] if isinstance(methods, str) else list(methods)
-    if not names or set(names) - {"quantize", "all"}:
-        raise InputError(f"Expected --methods quantize or --methods all, found {','.join(names)!r}.")
+    if not names or set(names) - {"quantize", "prune", "all"}:
+        raise InputError(f"Expected --methods quantize, prune, both of them or all, found {','.join(names)!r}.")
+    modes = Space.first_modes if {"quantize", "all"} & set(names) else ()
+    return Space(modes, rules, tries_cuts=bool({"prune", "all"} & set(names)))
 
 
 def positive(value: int, option: str) -> int:

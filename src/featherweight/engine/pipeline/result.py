@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from featherweight.engine.core.files import Scratch, copy_file, write_text
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.report.json_report import to_json
 from featherweight.engine.report.page import to_html
-from featherweight.engine.report.schema import Report
+from featherweight.engine.report.schema import Report, frontier_file
 from featherweight.engine.tuning.workbench import Workbench
 
 MODEL, PLAN, HISTORY, PAGE, REPORT = "model.onnx", "plan.json", "history.jsonl", "report.html", "report.json"
@@ -30,6 +31,7 @@ class Result:
     def __init__(self, bench: Workbench, scratch: Scratch) -> None:
         self.artifact = bench.best.artifact if bench.best else bench.original
         self.plan = bench.best.plan if bench.best else bench.planner.plan(Recipe())
+        self._others = {x.trial: x for x in bench.frontier if x.trial and x is not bench.best}
         self.inputs, self.store, self._history = bench.original.files, bench.planner.store, bench.history
         self.companions: Scratch | None = None
         """A folder with those of `COMPANIONS` that go with the model."""
@@ -54,6 +56,11 @@ class Result:
         publish(self.artifact, folder / MODEL)
         self.plan.save(folder / PLAN, self.store)
         write_text(folder / HISTORY, self._history.text)
+        for stale in _frontier_files(folder):
+            stale.unlink()
+        for trial, candidate in self._others.items():
+            publish(candidate.artifact, folder / frontier_file(trial))
+            write_text((folder / frontier_file(trial)).with_suffix(".json"), candidate.plan.to_json())
 
     def save_report(self, folder: Path) -> None:
         write_text(folder / REPORT, to_json(self.report))
@@ -62,8 +69,9 @@ class Result:
     def release_scratch(self) -> None:
         """Deletes the working files, which are many times the size of the result."""
         self.store.keep_only(self.plan.tensor_keys)
+        kept = {*self.artifact.files, *(file for x in self._others.values() for file in x.artifact.files)}
         for file in self._scratch.path.iterdir():
-            if file.is_file() and file not in self.artifact.files:
+            if file.is_file() and file not in kept:
                 file.unlink()
 
 
@@ -75,9 +83,16 @@ def save_companions(source: Path, folder: Path) -> None:
             (folder / name).unlink(missing_ok=True)  # it would be another model's
 
 
+def _frontier_files(folder: Path) -> list[Path]:
+    return [
+        file for file in folder.glob("frontier/trial-*") if re.fullmatch(r"trial-\d+\.(json|onnx(\.data)?)", file.name)
+    ]
+
+
 def check_output_folder(folder: Path, inputs: tuple[Path, ...]) -> None:
     from_mxnet = any(map(is_checkpoint, inputs))
-    for name in (MODEL, PLAN, HISTORY, PAGE, REPORT, *(COMPANIONS if from_mxnet else ())):
+    earlier = (file.relative_to(folder) for file in _frontier_files(folder))
+    for name in (MODEL, PLAN, HISTORY, PAGE, REPORT, *(COMPANIONS if from_mxnet else ()), *earlier):
         if (folder / name).exists() and any(file.exists() and file.samefile(folder / name) for file in inputs):
             raise InputError(f"Writing to {folder} would overwrite the input {folder / name}. Choose another --out.")
     existing = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())

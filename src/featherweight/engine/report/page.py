@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from featherweight.engine.report import formatting, plot, summary
-from featherweight.engine.report.schema import LayerSummary, Report
+from featherweight.engine.report.schema import LayerSummary, Report, frontier_file
 
 
 def to_html(report: Report) -> str:
@@ -18,7 +18,7 @@ def to_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(fmt=formatting, summary=summary, outcomes=plot.OUTCOMES)
+    templates.globals.update(fmt=formatting, summary=summary, outcomes=plot.OUTCOMES, frontier_file=frontier_file)
     return templates.get_template("page.html").render(
         report=report,
         metric=report.budget.metric,

@@ -88,3 +88,9 @@ class Report:
     stopped: str | None = None
     """Why the search ended early, if it did."""
     version: int = REPORT_VERSION
+    frontier: list[int] = field(default_factory=list)
+    """Other trials that are worth having, within budget or not. Each is saved under its `frontier_file`."""
+
+
+def frontier_file(trial: int) -> str:
+    return f"frontier/trial-{trial}.onnx"

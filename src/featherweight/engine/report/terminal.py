@@ -12,7 +12,7 @@ from rich.table import Table
 
 from featherweight.engine.report import formatting as fmt
 from featherweight.engine.report import summary
-from featherweight.engine.report.schema import Report
+from featherweight.engine.report.schema import Report, frontier_file
 from featherweight.engine.report.text import literal
 
 
@@ -71,6 +71,10 @@ def _facts(report: Report) -> Iterator[tuple[str, str, str]]:
     for index, method in enumerate(report.methods):
         yield "" if index else "Methods", method, ""
     yield "Search", f"{fmt.counted(len(report.trials), 'trial')} in {fmt.duration(report.seconds)}", ""
+    for index, trial in enumerate(x for x in report.trials if x.number in report.frontier):
+        score, file = fmt.score(report.budget.metric, trial.score), frontier_file(trial.number)
+        outcome = trial.outcome.replace("_", " ")
+        yield "" if index else "Others", f"{file}: {fmt.factor(trial.speedup)}, {score}, {outcome}", ""
     for note in report.notes:
         yield "Note", note, "yellow"
     for target in report.missed:

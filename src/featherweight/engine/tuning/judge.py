@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,14 +24,19 @@ from featherweight.engine.data.metrics.custom import as_number, call_function
 from featherweight.engine.data.metrics.fidelity import Mse
 from featherweight.engine.data.output_spool import OutputSpool
 from featherweight.engine.tuning.budget import DEFAULT_DROP, Budget, relative_mse_error
+from featherweight.engine.tuning.caution import Estimate
 from featherweight.engine.tuning.changes import Changes, ClassNames, Comparer
 from featherweight.engine.tuning.early_stop import EarlyStop
 from featherweight.engine.tuning.interval import PairedTally
+from featherweight.engine.tuning.second_opinion import Run, SecondOpinion
 from featherweight.engine.tuning.verdict import Baseline, Verdict
+
+_ERRORS_IN_INTERVAL = 3.92
 
 
 @dataclass(frozen=True)
 class _Original:
+    path: Path
     outputs: OutputSpool
     score: float
     scorer: Scorer | None
@@ -52,7 +58,9 @@ class PairedJudge:
         progress: Progress,
         parts: Mapping[str, np.ndarray] | None = None,
         class_names: ClassNames | None = None,
+        spare: Sequence[Arrays] = (),
     ) -> None:
+        """`spare` has unlabelled batches that no method has seen."""
         if not len(dataset):
             raise InputError("Expected rows to score the model on, found none. Give more data, or --eval-data.")
         self.budget = budget
@@ -65,7 +73,7 @@ class PairedJudge:
         self._scratch = scratch
         self._progress = progress
         self._parts = parts or {}
-        self._class_names = class_names
+        self._class_names, self._spare = class_names, spare
         self._original: _Original | None = None
 
     def check(self, original: Path) -> None:
@@ -94,18 +102,19 @@ class PairedJudge:
             self.budget = replace(self.budget, min_score=DEFAULT_DROP * scorer.mean_square(totals), guessed=False)
         baseline = _baseline(self.budget, score, len(self._dataset))
         self.warnings = list(changes.doubts())
-        self._original = _Original(spool, score, scorer, comparer)
+        self._original = _Original(original, spool, score, scorer, comparer)
         return baseline
 
-    def judge(self, candidate: Path) -> Verdict:
+    def judge(self, candidate: Path, among: int = 0) -> Verdict:
         """Raises `RuntimeFailure` if the candidate cannot be run, or a user's metric cannot score it."""
         original = self._original
         assert original, "baseline() comes first"
-        changes = Changes(self._dataset.describe, self._class_names)
+        changes, answers = Changes(self._dataset.describe, self._class_names), []
 
         def compared(results: Iterable[tuple[Batch, Arrays]]) -> Iterator[tuple[Batch, Arrays, Arrays]]:
             for (batch, outputs), reference in zip(results, original.outputs, strict=True):
-                changes.add(original.comparer.compare(outputs, reference, batch.labels, batch.size))
+                changes.add(comparison := original.comparer.compare(outputs, reference, batch.labels, batch.size))
+                answers.append(comparison.after[:, :1])
                 yield batch, outputs, reference
 
         with closing(self._outputs(candidate, "Scoring a candidate")) as results:
@@ -117,7 +126,36 @@ class PairedJudge:
                 except InputError as error:  # It did score the original, so the fault is this candidate's.
                     raise RuntimeFailure(str(error)) from error
                 verdict = Verdict(score, self.budget.allows(score, original.score), len(self._dataset))
-        return replace(verdict, classes=changes.classes(), changed_rows=changes.rows())
+        verdict = replace(verdict, classes=changes.classes(), changed_rows=changes.rows())
+        if not among or verdict.interval is None:
+            return verdict
+        if self._second_opinion:
+            estimate = self._second_opinion.estimate(np.concatenate(answers)[:, 0], self._runner(candidate))
+        else:
+            low, high = verdict.interval
+            estimate = Estimate(self._sign * (original.score - verdict.score), (high - low) / _ERRORS_IN_INTERVAL)
+        expected = original.score - self._sign * estimate.cautious(among)
+        is_within = verdict.within_budget and self.budget.allows(expected, original.score)
+        return replace(verdict, expected=expected, within_budget=is_within)
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.budget.higher_is_better else -1
+
+    @cached_property
+    def _second_opinion(self) -> SecondOpinion | None:
+        """For the accuracy of a classifier that gives one row of scores per input."""
+        original, labels = self._original, self._dataset.labels
+        if original is None or labels is None or self._metric.name not in ("accuracy", "top1"):
+            return None
+        evidence = self._evidence(original.outputs)
+        classifier = Classifier(evidence)
+        if not classifier.has_scores or classifier.scores(evidence.first, evidence.first).shape[1] != 1:
+            return None
+        return SecondOpinion(classifier, original.outputs, labels, self._spare, self._runner(original.path))
+
+    def _runner(self, model: Path) -> Run:
+        return lambda batches: ordered_map(self._runtime.open(model, threads=1).run, batches)
 
     def _tallied(self, results: Iterable[tuple[Batch, Arrays, Arrays]], scorer: Scorer, original: float) -> Verdict:
         tally = PairedTally(scorer)
@@ -211,7 +249,7 @@ class FunctionJudge:
             raise InputError(f"Expected the evaluator to return one finite number, found {value!r:.80}.")
         return _baseline(self.budget, self._original_score, 0)
 
-    def judge(self, candidate: Path) -> Verdict:
+    def judge(self, candidate: Path, among: int = 0) -> Verdict:
         assert self._original_score is not None, "baseline() comes first"
         score = as_number(self._score(candidate))
         if math.isnan(score):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from featherweight.engine.methods.calibration import Batches
 # Multiply-adds to spend on one pass, and the fewest and the most rows whatever they cost.
 _CALIBRATION = 8e11, 64, 512
 _PROBE = 4e11, 24, 256
-_TIMED_BATCHES = 32
+_FITTING, _SPARE = (1.2e12, 128, 3000), (5e11, 64, 1500)
+_TIMED_BATCHES, _TEXT_BATCH = 32, 16
 _PADDED_BATCH, _PADDED_EVERY = 4, 16
 _BYTES_IN_MEMORY = 64_000_000
 
@@ -28,6 +29,12 @@ class Samples:
     timing: list[Arrays]
     shapes: list[Arrays]
     """A few batches of differing shapes, on which a rewrite must be exact."""
+    fitting: Batches | None = None
+    """This and the next two are there only for cuts, which are chosen and repaired on these rows."""
+    cut_probe: Sequence[Arrays] = ()
+    """The probe rows, in batches that are quick to run."""
+    spare: Sequence[Arrays] = ()
+    """Rows that no method sees."""
 
 
 def choose_samples(
@@ -38,6 +45,8 @@ def choose_samples(
     example: Arrays,
     work: int,
     calibration_rows: int | None = None,
+    *,
+    for_cuts: bool = False,
 ) -> Samples:
     """`deployed` is the data most like real use, and `work` is the multiply-adds that the example batch takes."""
     work_per_row = work / len(next(iter(example.values())))
@@ -55,7 +64,24 @@ def choose_samples(
     calibration = Batches(len(_groups(len(rows), step, signature)), lambda: _mixed_padding(rows, step, signature))
     probe = _held(_mixed_padding(data[:probed], batch, signature))
     timing = timing_batches(deployed, signature, batch)
-    return Samples(calibration, probe, timing, [example, *timing[:2], next(iter(calibration.read()))])
+    samples = Samples(calibration, probe, timing, [example, *timing[:2], next(iter(calibration.read()))])
+    if not for_cuts:
+        return samples
+    size = signature.fixed_batch or (_TEXT_BATCH if MASK in example and len(example[MASK]) > 1 else 1)
+    used = len(rest) - max(min(affordable(*_SPARE), len(rest) // 3, len(rest) - len(rows)), 0)
+    fitting, cut_probe, spare = (
+        _by_length(part, size, signature) for part in (rest[:used][: affordable(*_FITTING)], data[:probed], rest[used:])
+    )
+    return replace(samples, fitting=fitting, cut_probe=_held(cut_probe.read()), spare=_held(spare.read()))
+
+
+def _by_length(data: Dataset, size: int, signature: Signature) -> Batches:
+    """Texts of like length share a batch, so that little of it is padding."""
+    if len(data) and any(spec.name == MASK for spec in signature.inputs):
+        lengths = [x.inputs[MASK].reshape(x.size, -1).sum(1) for x in data.batches(_TEXT_BATCH)]
+        data = data[np.argsort(np.concatenate(lengths), kind="stable")]
+    count = -(-len(data) // size)
+    return Batches(count, lambda: (without_padding(x, signature) for x in (full_batches(data, size) if count else ())))
 
 
 def timing_batches(data: Dataset, signature: Signature, batch: int) -> list[Arrays]:

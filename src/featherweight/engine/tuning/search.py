@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
+from featherweight.engine.core.errors import RuntimeFailure
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.data.metrics import fidelity_db
+from featherweight.engine.tuning.choose_cuts import choose_cuts
 from featherweight.engine.tuning.choose_methods import choose_methods
 from featherweight.engine.tuning.choose_rewrites import choose_rewrites
 from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
@@ -34,12 +35,25 @@ class Search:
 
     def run(self, *, verify_early: bool) -> None:
         """Leaves its result in the workbench. With `verify_early`, an interruption soon has a model to keep."""
-        bench, policy = self._bench, self._space.strategy.policy
-        earlier = [candidate.recipe for candidate in bench.scored]
-        if bench.best and bench.goal.first_pass and policy != "conservative":  # which goes on after a pass
-            return
+        bench = self._bench
+        if bench.best and bench.goal.first_pass and self._space.strategy.policy != "conservative":
+            return  # a resumed run has its result, unless its policy goes on after a pass
         self._check_repeatable()
         base = choose_rewrites(bench, self._space)
+        self._quantize(base, verify_early)
+        if self._space.tries_cuts:
+            self._cut(bench.best.recipe if bench.best else base)
+
+    def _cut(self, recipe: Recipe) -> None:
+        try:
+            if not choose_cuts(self._bench, self._space, recipe):
+                self.warnings.append("The model has no heads, neurons or channels that can be cut.")
+        except RuntimeFailure as error:
+            self.warnings.append(f"Cuts were given up, since the model does not run with them. {error}")
+
+    def _quantize(self, base: Recipe, verify_early: bool) -> None:
+        bench, policy = self._bench, self._space.strategy.policy
+        earlier = [candidate.recipe for candidate in bench.scored]
         recipe = self._space.first_recipe(self._graph(base), base)
         if not recipe.changes_layers:
             if base.rewrites:
@@ -136,15 +150,9 @@ class Search:
 
         # The last rung is all in float.
         rungs = build_ladder(harms, self._costs(failed, harms))[:-1]
-        climb(rungs, passes, refine=not bench.goal.first_pass, excess=self._excess(failed.recipe))
-
-    def _excess(self, recipe: Recipe) -> float:
-        """The score that it lost, over the loss allowed."""
-        baseline, scored = self._bench.baseline, self._bench.scored_as(recipe)
-        if scored is None or scored.verdict is None:
-            return 1.0
-        lost, allowed = (baseline.gain(baseline.score, over=x) for x in (scored.verdict.score, baseline.limit))
-        return lost / allowed if allowed > 0 else math.inf
+        verdict = (bench.scored_as(failed.recipe) or failed).verdict
+        excess = bench.baseline.share_spent(verdict.score) if verdict else 1
+        climb(rungs, passes, refine=not bench.goal.first_pass, excess=excess)
 
     def _costs(self, candidate: Candidate, harms: Harms) -> dict[str, dict[Mode, float]]:
         """What each layer's modes add to the candidate's time and size, as shares of them."""

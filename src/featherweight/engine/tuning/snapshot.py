@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ class Entry:
     """If not, it was made without a plan, and its recipe only describes it."""
 
     def to_trial(self) -> Trial:
-        return Trial(**{item.name: self.trial[item.name] for item in fields(Trial)})
+        return Trial(**self.trial)
 
 
 @dataclass

@@ -73,6 +73,7 @@ class Space:
     roundings: tuple[Rounding, ...] = ("nearest", "feedback")
     bias_corrections: tuple[bool, ...] = (False, True)
     tries_rewrites: bool = True
+    tries_cuts: bool = False
     strategy: Strategy = field(default_factory=Strategy)
 
     def first_recipe(self, graph: Graph, base: Recipe) -> Recipe:

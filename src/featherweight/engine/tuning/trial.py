@@ -26,3 +26,5 @@ class Trial:
     latency_ms: float | None = None
     speedup: float | None = None
     error: str | None = None
+    expected: float | None = None
+    """Of a candidate with cuts: the score to expect on new rows, which must be within budget too."""

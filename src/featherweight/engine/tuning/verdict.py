@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -39,6 +40,12 @@ class Verdict:
     """Set if the interval straddles the budget's limit: about how many rows would settle it."""
     classes: list[ClassChange] = field(default_factory=list)
     changed_rows: list[RowChange] = field(default_factory=list)
+    expected: float | None = None
+    """If the judge was asked for caution: the score to expect on new rows, allowing for the candidates tried."""
+
+    @property
+    def cautious_score(self) -> float:
+        return self.score if self.expected is None else self.expected
 
 
 @dataclass(frozen=True)
@@ -56,10 +63,17 @@ class Baseline:
     def gain(self, score: float, over: float) -> float:
         return score - over if self.higher_is_better else over - score
 
+    def share_spent(self, score: float) -> float:
+        """What a model with that score loses, over what the budget allows."""
+        if self.metric == "sqnr":
+            return 10 ** (min(self.limit - score, 1000) / 10)
+        lost, allowed = self.gain(self.score, over=score), self.gain(self.score, over=self.limit)
+        return lost / allowed if allowed > 0 else math.inf if lost > 0 else 0.0
+
 
 class Judge(Protocol):
     def baseline(self, original: Path) -> Baseline:
         """Scores the original. Called once, before any candidate."""
 
-    def judge(self, candidate: Path) -> Verdict:
-        """Loads, runs and scores a written model."""
+    def judge(self, candidate: Path, among: int = 0) -> Verdict:
+        """Loads, runs and scores a written model. If it is one `among` several that spend the budget, with caution."""

@@ -78,6 +78,7 @@ class Workbench:
     progress: Progress
     train: Callable[[Recipe], Artifact] | None = None
     journal: Journal = field(default_factory=Journal)
+    keeps_frontier: bool = False
     baseline: Baseline = field(init=False)
     best: Candidate | None = None
     scored: list[Candidate] = field(default_factory=list)
@@ -109,9 +110,22 @@ class Workbench:
         """The model that the recipe would quantize."""
         return self.build(replace(recipe, layers={}), "float", standalone=False)
 
+    @property
+    def frontier(self) -> list[Candidate]:
+        """The candidates scored on every row that no other beats in both score and goal, from the least gain up."""
+        whole = [x for x in self.scored if self.keeps_frontier and x.verdict and not x.verdict.stopped_early]
+        kept, highest = [], -math.inf
+        for candidate in sorted(whole, key=self._merit, reverse=True):
+            assert candidate.verdict
+            if (gain := self.baseline.gain(candidate.verdict.cautious_score, over=0)) > highest:
+                kept.append(candidate)
+                highest = gain
+        return kept[::-1]
+
     def discard_all_but(self, *kept: Candidate) -> None:
+        kept += (*self.frontier, *([self.best] if self.best else ()))
         for candidate in self._written:
-            if not any(candidate is other for other in (*kept, self.best)):
+            if not any(candidate is other for other in kept):
                 candidate.artifact.delete()
 
     def outputs(self, artifact: Artifact, batches: Sequence[Arrays]) -> list[Arrays]:
@@ -176,7 +190,9 @@ class Workbench:
         if candidate.probe_db is None:
             self.probe(candidate)
         try:
-            verdict = self.judge.judge(candidate.artifact.path)
+            # Cuts go on until the budget is spent, so one that passes may well have been lucky.
+            among = len(self.scored) + 1 if candidate.recipe.cuts else 0
+            verdict = self.judge.judge(candidate.artifact.path, among)
             candidate.timing = candidate.timing or self.race(self.original, candidate.artifact)[1]
             candidate.verdict = verdict
         except RuntimeFailure as error:
@@ -204,6 +220,7 @@ class Workbench:
             latency_ms=timing.latency_ms if timing else None,
             speedup=timing.speedup if timing else None,
             error=candidate.error,
+            expected=verdict.expected if verdict else None,
         )
         self.history.add(trial)
 
@@ -276,4 +293,6 @@ def _summary(candidate: Candidate) -> str:
     if candidate.verdict is None or candidate.timing is None:
         return f"{start} failed: {candidate.error}"
     outcome = _outcome(candidate).replace("_", " ")
-    return f"{start}: {candidate.timing.speedup:.2f}× the speed, score {candidate.verdict.score:.4g}, {outcome}"
+    score = f"score {candidate.verdict.score:.4g}"
+    score += "" if candidate.verdict.expected is None else f" ({candidate.verdict.expected:.4g} expected on new rows)"
+    return f"{start}: {candidate.timing.speedup:.2f}× the speed, {score}, {outcome}"

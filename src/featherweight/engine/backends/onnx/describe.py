@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from featherweight.engine.backends.onnx.bundles import find_sites
 from featherweight.engine.backends.onnx.edit import (
     ORIGIN,
     array,
@@ -68,7 +69,8 @@ def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
             inputs = (name_of(operand(node, 0)),) if role is Role.SELECT else _variable_inputs(node)
             nodes.append(Node(name_of(node), role, inputs, tuple(value.name or "" for value in node.outputs)))
     parts = {name_of(value): found for value in model.graph.outputs if (found := _parts(value)) is not None}
-    return Graph(tuple(nodes), layers, tuple(map(name_of, model.graph.outputs)), parts)
+    bundles = lambda: [site.describe() for site in find_sites(model.graph)]  # noqa: E731
+    return Graph(tuple(nodes), layers, tuple(map(name_of, model.graph.outputs)), parts, bundles)
 
 
 def _layer(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> Layer:

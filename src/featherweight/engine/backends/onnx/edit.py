@@ -12,6 +12,11 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 RUNTIME_DOMAIN = "com.microsoft"
 # The key, in a layer's `meta`, of its operator, its name and its weights' name in the user's model.
 ORIGIN = "featherweight.origin"
+_ELEMENTWISE = (
+    "Abs Add Cast Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish Identity LeakyRelu Log Max Min "
+    "Mish Mul Neg Pow Reciprocal Relu Sigmoid Softplus Sqrt Sub Tanh Where"
+)
+ELEMENTWISE = frozenset(_ELEMENTWISE.split())
 
 
 def op(node: ir.Node | None) -> str:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from featherweight.engine.backends.onnx import files
 from featherweight.engine.backends.onnx.describe import describe
-from featherweight.engine.backends.onnx.edit import Editor, remove_dead_code
+from featherweight.engine.backends.onnx.edit import Editor, name_of, remove_dead_code
 from featherweight.engine.backends.onnx.forms import FORMS
 from featherweight.engine.backends.onnx.halving import halve_layers
 from featherweight.engine.backends.onnx.normalize import normalize
@@ -72,20 +74,25 @@ class OnnxModel:
         return current
 
     def stream(self, tensors: Sequence[str], batches: Iterable[Arrays]) -> Iterator[Arrays]:
-        model = self._model.clone()
-        wanted = set(tensors)
-        inner = [value for node in model.graph for value in node.outputs if value.name in wanted]
+        model, batches = self._model.clone(), iter(batches)
+        if (first := next(batches, None)) is None:
+            return
+        batches, values = chain([first], batches), {x.name: x for node in model.graph for x in node.outputs}
+        inner = [values[name] for name in dict.fromkeys(tensors) if name in values and name not in first]
         if not inner:
             yield from batches
             return
         model.graph.outputs[:] = inner
+        for name in values.keys() & first.keys():
+            _take_as_input(Editor(model), values[name], first[str(name)])
+        inputs = [name_of(value) for value in model.graph.inputs]
         remove_dead_code(model)
         artifact = files.write_borrowing(model, self._scratch)
         try:
             session = open_for_reading(artifact.path, optimize=True)
         finally:
             artifact.delete()
-        yield from ordered_map(lambda batch: batch | session.run(batch), batches)
+        yield from ordered_map(lambda batch: batch | session.run({x: batch[x] for x in inputs}), batches)
 
     def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
         model = self._model.clone()
@@ -107,3 +114,10 @@ class OnnxModel:
         model = self._model.clone()
         annotate(model, self._shapes)
         return model
+
+
+def _take_as_input(editor: Editor, value: ir.Value, example: np.ndarray) -> None:
+    given = ir.val(name_of(value), ir.DataType.from_numpy(example.dtype), [None] * example.ndim)
+    value.name = editor.fresh("replaced")
+    value.replace_all_uses_with(given)
+    editor.model.graph.inputs.append(given)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from featherweight.engine.backends.onnx.edit import Editor
 from featherweight.engine.backends.onnx.rewrites.attention import fuse_attention, simplify_attention
+from featherweight.engine.backends.onnx.rewrites.cutting import cut, refit
 from featherweight.engine.backends.onnx.rewrites.fusion import (
     fuse_gelu,
     fuse_residual_norms,
@@ -41,12 +42,13 @@ _PLAIN: dict[str, Callable[[Editor], bool]] = {
     "separate_residual_norms": separate_residual_norms,
     "fuse_gelu": fuse_gelu,
 }
+_COMPUTED = {"rescale_channels": rescale_channels, "cut": cut, "refit": refit}
 
 
 def apply_rewrite(editor: Editor, rewrite: Rewrite, store: TensorStore) -> bool:
     """Returns whether it changed anything."""
-    if rewrite.name == "rescale_channels" and rewrite.tensors:
-        return rescale_channels(editor, store.get(rewrite.tensors))
+    if rewrite.name in _COMPUTED and rewrite.tensors:
+        return _COMPUTED[rewrite.name](editor, store.get(rewrite.tensors))
     if rewrite.name == "merge_products":
         return merge_products(editor, rewrite.layers)
     if rewrite.name not in _PLAIN:

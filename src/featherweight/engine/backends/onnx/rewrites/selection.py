@@ -8,6 +8,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from featherweight.engine.backends.onnx.edit import (
+    ELEMENTWISE,
     Editor,
     attribute,
     constant_shape,
@@ -20,38 +21,6 @@ from featherweight.engine.backends.onnx.edit import (
 from featherweight.engine.backends.onnx.rewrites.attention import find_attention, write_plain
 from featherweight.engine.backends.onnx.tracing import set_traced, traced
 
-_ELEMENTWISE = frozenset(
-    [
-        "Abs",
-        "Add",
-        "Cast",
-        "Clip",
-        "Div",
-        "Elu",
-        "Erf",
-        "Exp",
-        "Gelu",
-        "HardSigmoid",
-        "HardSwish",
-        "Identity",
-        "LeakyRelu",
-        "Log",
-        "Max",
-        "Min",
-        "Mish",
-        "Mul",
-        "Neg",
-        "Pow",
-        "Reciprocal",
-        "Relu",
-        "Sigmoid",
-        "Softplus",
-        "Sqrt",
-        "Sub",
-        "Tanh",
-        "Where",
-    ]
-)
 _TOKENS = -2
 
 
@@ -82,7 +51,7 @@ def _move_up(editor: Editor, selector: ir.Node) -> bool:
         write_plain(editor, replace(attention, query=_pick(editor, attention.query, token), mask=mask))
     picked: dict[ir.Value, ir.Value] = {}
     for node in region:
-        for index, value in enumerate(node.inputs if op(node) in _ELEMENTWISE else node.inputs[:1]):
+        for index, value in enumerate(node.inputs if op(node) in ELEMENTWISE else node.inputs[:1]):
             if value is not None:
                 if value not in picked:
                     picked[value] = _pick(editor.before(node), value, token)
@@ -142,7 +111,7 @@ def _is_tokenwise(node: ir.Node) -> bool:
         case "ReduceMean":
             axes = reduced_axes(node)
             return len(axes) == 1 and axes[0] in last and attribute(node, "keepdims", 1) == 1
-    return op(node) in _ELEMENTWISE and all(traced(value) is not None for value in node.inputs if value is not None)
+    return op(node) in ELEMENTWISE and all(traced(value) is not None for value in node.inputs if value is not None)
 
 
 def _pick(editor: Editor, value: ir.Value, token: int) -> ir.Value:
