@@ -57,6 +57,8 @@ class Recipe:
     correct_bias: bool = False
     cuts: dict[str, int] = field(default_factory=dict)
     """How many units each bundle keeps, by its name. One that is not listed stays whole."""
+    distilled: int = 0
+    """How many steps of distillation follow the cuts."""
 
     def mode(self, layer: str) -> Mode:
         return self.layers[layer].mode if layer in self.layers else "float"
@@ -71,7 +73,7 @@ class Recipe:
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self) | {"layers": {name: choice.to_json() for name, choice in self.layers.items()}}
-        return {name: value for name, value in fields.items() if name != "cuts" or value}
+        return {name: value for name, value in fields.items() if value or name not in ("cuts", "distilled")}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Recipe:

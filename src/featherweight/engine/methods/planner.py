@@ -17,6 +17,7 @@ from featherweight.engine.methods.cutter import Cutter
 from featherweight.engine.methods.equalize import equalizing_scales
 from featherweight.engine.methods.smooth import smoothing_scales
 from featherweight.engine.methods.stage import Stage
+from featherweight.engine.methods.tutor import Tutor
 
 
 class Planner:
@@ -29,9 +30,10 @@ class Planner:
         store: TensorStore,
         progress: Progress,
         fitting: Batches | None = None,
+        tutor: Tutor | None = None,
     ) -> None:
         """`fitting` is what cuts are chosen and repaired on, if not on `batches`."""
-        self.store, self._fitting = store, fitting or batches
+        self.store, self._fitting, self.tutor = store, fitting or batches, tutor
         self._cutters: dict[tuple[Rewrite, ...], Cutter] = {}
         self._cuts: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
         self._source, self._batches, self._target, self._progress = source, batches, target, progress
@@ -81,7 +83,10 @@ class Planner:
         early, late = self._split(recipe)
         if (key := (early, *recipe.cuts.items())) not in self._cuts:
             self._cuts[key] = self.cutter(recipe).repaired(recipe.cuts)
-        return early + self._cuts[key] + late
+        cut = early + self._cuts[key]
+        if recipe.distilled and self.tutor:
+            cut += self.tutor.taught(self._after(early).model, self._after(cut).model, recipe)
+        return cut + late
 
     def _after(self, rewrites: tuple[Rewrite, ...]) -> Stage:
         if rewrites not in self._stages:

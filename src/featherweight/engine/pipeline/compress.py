@@ -33,6 +33,7 @@ FilePath = str | os.PathLike[str]
 
 # Calibration and probing never use more rows than the first, nor cuts than the second. The last keeps scoring quick.
 _ENOUGH_TO_CALIBRATE, _ENOUGH_TO_CUT, _MOST_HELD_OUT = 640, 5000, 2000
+_ENOUGH_TO_DISTIL = 50_000
 
 
 def compress(
@@ -98,8 +99,10 @@ def compress(
     )
     data = data if isinstance(opened, Source) else opened.data
     enough = _ENOUGH_TO_CUT if space.tries_cuts or (recipe and recipe.cuts) else _ENOUGH_TO_CALIBRATE
+    if space.distillation != "no" or (recipe and recipe.distilled):
+        enough = _ENOUGH_TO_DISTIL
     if eval_data is None:
-        rows, held_out = _hold_out(read(data, limit=enough + _MOST_HELD_OUT), enough)
+        rows, held_out = _hold_out(read(data, limit=enough + _MOST_HELD_OUT), min(enough, _ENOUGH_TO_CUT))
     else:
         rows, held_out = read(data, limit=max(enough, _MOST_HELD_OUT)), read(eval_data)
     budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)

@@ -32,6 +32,7 @@ from featherweight.engine.tuning.judge import FunctionJudge, PairedJudge
 from featherweight.engine.tuning.samples import choose_samples
 from featherweight.engine.tuning.search import Search
 from featherweight.engine.tuning.space import Goal, Space
+from featherweight.engine.tuning.tutoring import open_tutor
 from featherweight.engine.tuning.workbench import Workbench
 
 # If scoring the original takes longer, a first plain candidate is not worth scoring only to have one early.
@@ -120,8 +121,9 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
     for _ in samples.calibration.read():
         pass  # a bad row is refused now, and not in the middle of the search
     store = TensorStore(scratch / "tensors")
+    tutor = open_tutor(job.data, samples, job.space, job.recipe, job.target, store, progress)
     planner = Planner(
-        model, file_hash(original.path), samples.calibration, job.target, store, progress, samples.fitting
+        model, file_hash(original.path), samples.calibration, job.target, store, progress, samples.fitting, tutor
     )
     if job.recipe is not None:
         _check_recipe(job.recipe, planner)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Layer
@@ -55,10 +56,13 @@ def _keep_float_rule(pattern: str) -> LayerRule:
 
 def parse_methods(methods: str | Sequence[str], rules: tuple[LayerRule, ...]) -> Space:
     names = [name.strip() for name in methods.split(",")] if isinstance(methods, str) else list(methods)
-    if not names or set(names) - {"quantize", "prune", "all"}:
-        raise InputError(f"Expected --methods quantize, prune, both of them or all, found {','.join(names)!r}.")
+    if not names or set(names) - {"quantize", "prune", "distill", "all"}:
+        raise InputError(f"Expected --methods all, or some of quantize,prune,distill, found {','.join(names)!r}.")
+    if "distill" in names and not {"prune", "all"} & set(names):
+        raise InputError("Distillation repairs what was cut, so use --methods prune,distill or --methods all.")
     modes = Space.first_modes if {"quantize", "all"} & set(names) else ()
-    return Space(modes, rules, tries_cuts=bool({"prune", "all"} & set(names)))
+    space = Space(modes, rules, tries_cuts=bool({"prune", "all"} & set(names)))
+    return replace(space, distillation="required" if "distill" in names else "if_possible" if "all" in names else "no")
 
 
 def positive(value: int, option: str) -> int:

@@ -74,6 +74,7 @@ class Space:
     bias_corrections: tuple[bool, ...] = (False, True)
     tries_rewrites: bool = True
     tries_cuts: bool = False
+    distillation: Literal["no", "if_possible", "required"] = "no"
     strategy: Strategy = field(default_factory=Strategy)
 
     def first_recipe(self, graph: Graph, base: Recipe) -> Recipe:
