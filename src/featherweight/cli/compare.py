@@ -18,6 +18,7 @@ def compare(
     label_column: shell.LabelColumn = None,
     threads: shell.Threads = 1,
     batch: shell.Batch = None,
+    runtime: shell.Runtime = "onnxruntime",
     json: shell.Json = False,
 ) -> None:
     """Score and time models against an original.
@@ -39,6 +40,7 @@ def compare(
             label_column=label_column,
             threads=threads,
             batch=batch,
+            runtime=runtime,
             progress=progress,
         )
     shell.show(standings, print_standings, json=json)

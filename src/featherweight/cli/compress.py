@@ -24,7 +24,12 @@ def compress(
     min_speedup: Annotated[float | None, Option(metavar="X", help="Exit 1 unless it is this much faster.")] = None,
     max_size: Annotated[str | None, Option(metavar="50MB", help="Exit 1 unless it is this small.")] = None,
     methods: Annotated[
-        str, Option(metavar="quantize,prune|all", help="The kinds of compression allowed.")
+        str,
+        Option(
+            metavar="A,B|all",
+            help="What is allowed: quantize (int8), prune (cut heads, neurons and channels), "
+            "distill (train what prune leaves; needs torch), or all that the model and the time permit.",
+        ),
     ] = "quantize",
     keep_float: Annotated[
         list[str] | None, Option(metavar="REGEX", help="Leave layers whose names match in float. Repeatable.")
@@ -39,7 +44,7 @@ def compress(
     threads: shell.Threads = 1,
     batch: shell.Batch = None,
     target: Annotated[str | None, Option(metavar="CPU", help="x86-avx2, x86-vnni or arm. [default: this CPU]")] = None,
-    runtime: Annotated[str, Option(metavar="onnxruntime", help="The runtime to score and time in.")] = "onnxruntime",
+    runtime: shell.Runtime = "onnxruntime",
     out: shell.Out = Path("featherweight-out"),
     json: shell.Json = False,
 ) -> None:

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 FAILED, BAD_INPUT = 1, 2
 
-Model = Annotated[str, typer.Argument(help="An .onnx or .pt2 file, or a Hugging Face folder or id.")]
+Model = Annotated[
+    str, typer.Argument(help="An .onnx or .pt2 file, a Hugging Face folder or id, or an MXNet -symbol.json file.")
+]
 Data = Annotated[
     str, typer.Option(metavar="PATH", help="An .npz file, an image folder, or a CSV, TSV, JSONL or text file.")
 ]
@@ -42,6 +44,9 @@ InputColumns = Annotated[str | None, typer.Option(metavar="A,B", help="The table
 LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The table's label column, if ambiguous.")]
 Threads = Annotated[int, typer.Option(metavar="N", help="The threads that the model is deployed, and so timed, with.")]
 Batch = Annotated[int | None, typer.Option(metavar="N", help="The batch size that it is deployed with. [default: 1]")]
+Runtime = Annotated[
+    str, typer.Option(metavar="NAME", help="onnxruntime or openvino: where it is deployed, and so scored and timed.")
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the model and its reports go.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 

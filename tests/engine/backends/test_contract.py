@@ -1,6 +1,7 @@
 """What the methods and the search assume of every back end, checked on one network in each of them."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from featherweight import Model
 from featherweight.config import Torch2ONNXConfig
 from featherweight.engine.backends.onnx.model import OnnxModel
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
+from featherweight.engine.backends.openvino.model import OpenVinoModel
+from featherweight.engine.backends.openvino.runtime import OpenVinoRuntime
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.model import TorchModel
 from featherweight.engine.backends.torch.runtime import TorchRuntime
@@ -43,6 +46,11 @@ def in_onnx(folder):
     Model(network()).export(folder / "float.onnx", Torch2ONNXConfig("fp32", 18, example_inputs=INPUTS[0]))
     batches = [{"x": rows.numpy()} for rows in INPUTS]
     return OnnxModel.load(folder / "float.onnx", batches[0], folder), OnnxRuntime(), batches
+
+
+def in_openvino(folder):
+    model, _, batches = in_onnx(folder)
+    return OpenVinoModel.of(model), OpenVinoRuntime(), batches
 
 
 def in_torch(folder):
@@ -82,7 +90,8 @@ def in_mxnet(folder):
 class Backend:
     def __init__(self, opened, folder):
         self.model, self.runtime, self.batches = opened(folder)
-        self.has_dynamic_kernels = opened is not in_mxnet
+        self.has_dynamic_kernels = opened not in (in_mxnet, in_openvino)
+        self.has_16_bit_floats = opened is in_openvino and self.runtime.settings["float precision"] != "f32"
         self.store, batches = TensorStore(folder / "store"), Batches(len(INPUTS), lambda: self.batches)
         self.planner = Planner(self.model, "", batches, resolve_target(None), self.store, Progress())
 
@@ -96,7 +105,10 @@ class Backend:
         return sqnr(answers(network(), INPUTS[0]), self.runtime.open(self.write(recipe)).run(self.batches[0]).values())
 
 
-@pytest.fixture(scope="module", params=[in_onnx, in_torch, *([in_mxnet] if is_tested("mxnet") else [])])
+OPTIONAL = [in_mxnet] * is_tested("mxnet") + [in_openvino] * bool(find_spec("openvino"))
+
+
+@pytest.fixture(scope="module", params=[in_onnx, in_torch, *OPTIONAL])
 def backend(request, tmp_path_factory):
     return Backend(request.param, tmp_path_factory.mktemp("contract"))
 
@@ -133,6 +145,7 @@ def test_each_mode_is_close_and_runs_on_its_kernels(backend, modes, least_db, ke
     recipe = backend.recipe(*modes)
     if modes == ("dynamic",) and not backend.has_dynamic_kernels:
         modes, least_db, kernels = (), 100, (0, 6)
+    least_db = min(least_db, 35) if backend.has_16_bit_floats else least_db
     assert least_db < backend.fidelity(recipe) <= (60 if modes else np.inf)
     found = backend.runtime.kernels(backend.write(recipe), backend.batches[:2])
     assert count_kernels(found) == kernels

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.progress import Progress
@@ -25,6 +24,7 @@ from featherweight.engine.pipeline.loading import (
     open_session,
     usable_signature,
 )
+from featherweight.engine.pipeline.runtimes import open_runtime, run_by
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.report.comparison import Standing, Standings
 from featherweight.engine.tuning.budget import parse_budget
@@ -49,14 +49,16 @@ def compare(
     label_column: str | None = None,
     threads: int = 1,
     batch: int | None = None,
+    runtime: str = "onnxruntime",
     progress: Progress | None = None,
 ) -> Standings:
     """Every row of `data` is scored. Bad input raises `InputError` before any long work."""
     progress, scratch = progress or Progress(), Scratch()
     options.positive(threads, "--threads")
-    columns = options.column_names(input_columns)
+    columns, runner = options.column_names(input_columns), open_runtime(runtime)
     sources = [
-        open_as_onnx(model, data, columns, label_column, scratch.path, progress) for model in (original, *others)
+        run_by(open_as_onnx(model, data, columns, label_column, scratch.path, progress), runner)
+        for model in (original, *others)
     ]
     first, signature = sources[0], _common_signature(sources)
     batch = options.deployed_batch(batch, signature)
@@ -76,9 +78,7 @@ def compare(
         _check_outputs(sources, batches[0])
         # Only SQNR is taken part by part, and finding the parts means loading the graph.
         parts = load_format(first, example, scratch.path).graph.output_parts if budget.metric == "sqnr" else None
-        judge = PairedJudge(
-            OnnxRuntime(), dataset, budget, batch=batch, scratch=scratch.path, progress=progress, parts=parts
-        )
+        judge = PairedJudge(runner, dataset, budget, batch=batch, scratch=scratch.path, progress=progress, parts=parts)
         judge.check(paths[0])
 
     baseline = judge.baseline(paths[0])
@@ -88,9 +88,10 @@ def compare(
             verdicts.append(judge.judge(source.artifact.path))
     with progress.task("Timing"):
         timings = race([open_session(x, threads) for x in sources], batches, _SECONDS_PER_MODEL * len(sources))
-        kernels = [profile(OnnxRuntime(), path, batches, threads) for path in paths]
+        kernels = [profile(runner, path, batches, threads) for path in paths]
     standings = list(map(_standing, sources, verdicts, timings, kernels))
-    return Standings(environment(host_target(), threads, batch), baseline, standings[0], standings[1:], judge.warnings)
+    measured_on = environment(host_target(), threads, batch, runner)
+    return Standings(measured_on, baseline, standings[0], standings[1:], judge.warnings)
 
 
 def _common_signature(sources: Sequence[Source]) -> Signature:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from featherweight.engine.backends.mxnet import is_mxnet_model
+from featherweight.engine.backends.openvino.model import check_recipe
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.plan import Plan
@@ -22,6 +23,7 @@ from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.job import Job, run_job
 from featherweight.engine.pipeline.result import Result, check_output_folder
+from featherweight.engine.pipeline.runtimes import open_runtime, run_by, runtime_name
 from featherweight.engine.pipeline.source import Source, export_live, open_source
 from featherweight.engine.pipeline.torch_source import open_live
 from featherweight.engine.tuning.budget import parse_budget
@@ -73,11 +75,12 @@ def compress(
     aim = options.parse_goal(goal, min_speedup, max_size, time_limit)
     space, cpu = options.parse_methods(methods, options.keep_float_rules(keep_float)), resolve_target(target)
     options.positive(threads, "--threads")
-    if runtime != "onnxruntime":
-        raise InputError(f"Expected --runtime onnxruntime, found {runtime!r}.")
+    runner = open_runtime(runtime)
     if plan is not None and space.rules:
         raise InputError("--plan already says which layers stay in float. Leave out --keep-float, or edit the plan.")
     recipe = None if plan is None else Plan.load(Path(plan)).recipe
+    if recipe and runtime_name(runner) == "openvino":
+        check_recipe(recipe)
     aim = replace(aim, must_gain=plan is None)
     if out is not None:
         check_output_folder(
@@ -108,6 +111,7 @@ def compress(
     budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
 
     def job_for(source: Source) -> Job:
+        source = run_by(source, runner)
         job = Job(source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads)
         size, folder = options.deployed_batch(batch, source.signature), None if out is None else Path(out)
         return replace(job, batch=size, out=folder, progress=progress, started=started)

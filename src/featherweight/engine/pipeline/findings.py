@@ -9,10 +9,14 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 
 from featherweight._version import __version__
+from featherweight.engine.backends.openvino.runtime import OpenVinoRuntime
 from featherweight.engine.core.graph import INTEGER_MODES, Layer
 from featherweight.engine.core.parallel import usable_cores
 from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.core.roles import Runtime
 from featherweight.engine.core.target import Target, cpu_name, host_target
+from featherweight.engine.pipeline.cut_findings import cut_summaries, cuts_in_words
+from featherweight.engine.pipeline.runtimes import runtime_name
 from featherweight.engine.report import formatting
 from featherweight.engine.report.schema import BudgetSummary, Environment, LayerSummary, Measurement, Report
 from featherweight.engine.tuning.choose_methods import DESCRIPTIONS
@@ -57,7 +61,7 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
     limits = baseline.metric, baseline.higher_is_better, baseline.limit, baseline.description, baseline.rows
     return Report(
         findings.model,
-        environment(findings.target, bench.threads, findings.batch),
+        environment(findings.target, bench.threads, findings.batch, bench.runtime),
         BudgetSummary(*limits, goal.kind, goal.min_speedup, goal.max_bytes),
         original,
         result,
@@ -73,6 +77,8 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
         missed=_missed(goal, timings[-1].speedup, result.bytes),
         stopped=findings.stopped,
         frontier=[x.trial for x in bench.frontier if x.trial and x is not best],
+        cuts=cut_summaries(bench.planner, best.recipe) if best else [],
+        distillation_steps=best.recipe.distilled if best else 0,
         seconds=time.monotonic() - findings.started,
     )
 
@@ -82,13 +88,15 @@ def _at_closing_pace(trial: Trial, original_ms: float) -> Trial:
     return replace(trial, latency_ms=original_ms / trial.speedup) if trial.speedup else trial
 
 
-def environment(target: Target, threads: int, batch: int) -> Environment:
+def environment(target: Target, threads: int, batch: int, runtime: Runtime) -> Environment:
     versions = {"featherweight": __version__, "python": platform.python_version()}
-    for package in ("onnxruntime", "onnx", "numpy"):
+    name, settings = runtime_name(runtime), runtime.settings if isinstance(runtime, OpenVinoRuntime) else {}
+    for package in dict.fromkeys((name, "onnxruntime", "onnx", "numpy")):
         # Variants such as onnxruntime-gpu install the same module under another name.
         versions[package] = getattr(import_module(package), "__version__", "unknown")
     system = f"{platform.system()} {platform.machine()}"
-    return Environment(cpu_name(), usable_cores(), host_target().name, target.name, threads, batch, system, versions)
+    machine = cpu_name(), usable_cores(), host_target().name
+    return Environment(*machine, target.name, threads, batch, system, versions, name, settings)
 
 
 def _methods(bench: Workbench) -> list[str]:
@@ -103,17 +111,8 @@ def _methods(bench: Workbench) -> list[str]:
         "correct_bias": recipe.correct_bias and bool(plan.weights),
     }
     methods = [DESCRIPTIONS[name, getattr(recipe, name)] for name, is_used in used.items() if is_used]
-    return [rewrites.get(rewrite.name, rewrite.name) for rewrite in recipe.rewrites] + _cuts(bench, recipe) + methods
-
-
-def _cuts(bench: Workbench, recipe: Recipe) -> list[str]:
-    bundles = list(bench.planner.cutter(recipe).bundles.values()) if recipe.cuts else []
-    described = []
-    for kind in dict.fromkeys(bundle.kind for bundle in bundles):
-        counts = [(x.units - recipe.cuts.get(x.name, x.units), x.units) for x in bundles if x.kind == kind]
-        gone, units = map(sum, zip(*counts, strict=True))
-        described += [f"{gone:,} of {units:,} {kind} cut"] * bool(gone)
-    return described
+    exact = [rewrites.get(rewrite.name, rewrite.name) for rewrite in recipe.rewrites]
+    return exact + cuts_in_words(bench.planner, recipe) + methods
 
 
 def _layers(bench: Workbench, findings: Findings) -> list[LayerSummary]:

@@ -79,7 +79,7 @@ def inspect(
         layers = _layers(loaded.graph, kernels, quantized=any(group.dtype in _QUANTIZED_TYPES for group in storage))
     return Inspection(
         source.name,
-        environment(host_target(), threads, batch),
+        environment(host_target(), threads, batch, source.runtime),
         _ports(signature.inputs, batches[0]),
         _ports(signature.outputs, outputs),
         data is None,

@@ -24,6 +24,7 @@ from featherweight.engine.methods.planner import Planner
 from featherweight.engine.pipeline.findings import Findings, build_report
 from featherweight.engine.pipeline.loading import example_batch, load_format, usable_signature
 from featherweight.engine.pipeline.result import HISTORY, Result
+from featherweight.engine.pipeline.runtimes import format_for, space_for, workbench_for
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.tuning.budget import Budget
 from featherweight.engine.tuning.clock import Clock, SearchOver
@@ -75,7 +76,7 @@ def run_job(job: Job) -> Result:
         job.progress.note(warning)
     warnings = list(judge.warnings)
     findings = Findings(job.source.name, job.target, job.space, job.batch, bench.baseline, job.started, warnings)
-    search = Search(bench, job.space)
+    search = Search(bench, space_for(job.space, bench.planner.stage(Recipe()).model.graph, bench.runtime))
     try:
         # BLAS threads spin between calls, which starves the runtime's threads and spoils timings.
         with clock.limited(job.started, job.goal.seconds), threadpool_limits(1, "blas"):
@@ -109,7 +110,7 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
         example = example_batch(source, job.data)
         judge = _judge(job, runtime, None)
         judge.check(original.path)
-        model = load_format(source, example, scratch, standard_ops=job.standard_ops)
+        model = format_for(load_format(source, example, scratch, standard_ops=job.standard_ops), runtime)
         graph = model.graph
     _check_rules(job.space, graph)
     deployed = job.evaluation if isinstance(job.evaluation, Dataset) else job.data
@@ -129,7 +130,9 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
         _check_recipe(job.recipe, planner)
     history = History((job.out or scratch) / HISTORY)
     judge = _judge(job, runtime, graph, samples.spare)
-    bench = Workbench(original, planner, runtime, judge, samples, history, job.goal, job.threads, progress, job.train)
+    bench = workbench_for(runtime)(
+        original, planner, runtime, judge, samples, history, job.goal, job.threads, progress, job.train
+    )
     bench.journal, bench.keeps_frontier = job.journal, job.space.tries_cuts
     return bench, judge
 

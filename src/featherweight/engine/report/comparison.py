@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from featherweight.engine.report import formatting as fmt
-from featherweight.engine.report import tables
+from featherweight.engine.report import summary, tables
 from featherweight.engine.report.schema import Environment
 from featherweight.engine.tuning.verdict import Baseline
 
@@ -70,6 +70,7 @@ def _facts(standings: Standings, titles: list[str]) -> Iterator[tuple[str, str]]
     budget = standings.budget
     bound = f"{'at least' if budget.higher_is_better else 'at most'} {fmt.score(budget.metric, budget.limit)}"
     yield "Budget", f"{budget.description} ({bound}), on {fmt.counted(budget.rows, 'row')}"
+    yield "Runtime", summary.runtime(standings.environment)
     yield "Timed at", tables.timed_at(standings.environment)
     for title, other in zip(titles, standings.others, strict=True):
         if other.stopped_early:

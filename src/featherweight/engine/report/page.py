@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from featherweight.engine.report import formatting, plot, summary
 from featherweight.engine.report.schema import LayerSummary, Report, frontier_file
+from featherweight.engine.tuning.trial import Trial
 
 
 def to_html(report: Report) -> str:
@@ -24,6 +25,7 @@ def to_html(report: Report) -> str:
         metric=report.budget.metric,
         figures=summary.compare(report),
         plot=plot.layout(report),
+        frontier=_frontier(report),
         float_layers=_float_layers(report),
         answer_columns=_answer_columns(report),
     )
@@ -34,6 +36,12 @@ def _shown(value: object) -> object:
     if value is None:
         return formatting.MISSING
     return formatting.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _frontier(report: Report) -> list[Trial]:
+    """With the chosen trial among the others, from the least gain up."""
+    trials = [x for x in report.trials if report.frontier and x.number in (*report.frontier, report.chosen_trial)]
+    return sorted(trials, key=lambda x: (x.speedup or 0) if report.budget.goal == "speed" else -(x.bytes or 0))
 
 
 def _float_layers(report: Report) -> dict[str, list[LayerSummary]]:

@@ -22,6 +22,10 @@ class Environment:
     batch: int
     system: str
     versions: dict[str, str]
+    runtime: str = "onnxruntime"
+    """What scored and timed the models."""
+    runtime_settings: dict[str, str] = field(default_factory=dict)
+    """Those of its defaults that depend on the CPU or decide the speed."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,15 @@ class LayerSummary:
 
 
 @dataclass(frozen=True)
+class CutSummary:
+    layer: str
+    """The one that reads the units."""
+    kind: str
+    kept: int
+    units: int
+
+
+@dataclass(frozen=True)
 class Report:
     model: str
     environment: Environment
@@ -90,6 +103,9 @@ class Report:
     version: int = REPORT_VERSION
     frontier: list[int] = field(default_factory=list)
     """Other trials that are worth having, within budget or not. Each is saved under its `frontier_file`."""
+    cuts: list[CutSummary] = field(default_factory=list)
+    """If the result has cuts: every place that could be cut, in execution order."""
+    distillation_steps: int = 0
 
 
 def frontier_file(trial: int) -> str:

@@ -7,9 +7,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from featherweight.engine.report import formatting as fmt
-from featherweight.engine.report.schema import BudgetSummary, Report
+from featherweight.engine.report.schema import BudgetSummary, Environment, Report
 
 PRECISIONS = {"static": "static int8", "dynamic": "dynamic int8", "weight_only": "int8 weights", "float": "float"}
+_RUNTIMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "torch": "PyTorch", "mxnet": "MXNet"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,15 @@ def budget_line(budget: BudgetSummary) -> str:
 def deployment(report: Report) -> str:
     environment = report.environment
     return f"batch {environment.batch}, {fmt.counted(environment.threads, 'thread')}, {environment.cpu}"
+
+
+def runtime_title(environment: Environment) -> str:
+    return _RUNTIMES.get(environment.runtime, environment.runtime)
+
+
+def runtime(environment: Environment) -> str:
+    settings = ", ".join(f"{name} {value}" for name, value in environment.runtime_settings.items())
+    return runtime_title(environment) + (f", with its defaults: {settings}" if settings else "")
 
 
 def precision_name(precision: str) -> str:

@@ -65,6 +65,7 @@ def _details(report: Report, console: Console) -> Table:
 
 def _facts(report: Report) -> Iterator[tuple[str, str, str]]:
     yield "Budget", summary.budget_line(report.budget), ""
+    yield "Runtime", summary.runtime(report.environment), ""
     yield "Timed at", summary.deployment(report), ""
     if counts := summary.layer_counts(report):
         yield "Layers", ", ".join(f"{count:,} {summary.precision_name(name)}" for name, count in counts.items()), ""

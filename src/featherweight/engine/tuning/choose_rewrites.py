@@ -58,9 +58,10 @@ def _is_exact(bench: Workbench, candidate: Candidate, expected: list[Arrays]) ->
 
 
 def _quick(bench: Workbench, space: Space, recipe: Recipe) -> Recipe:
-    """As fast as the result will be in the parts that rewrites touch, and needs no calibration."""
-    layers = bench.planner.stage(recipe).model.graph.layers
-    dynamic = [
-        name for name, layer in layers.items() if "dynamic" in layer.modes and space.choice(layer).mode != "float"
-    ]
-    return replace(recipe, layers=dict.fromkeys(dynamic, LayerChoice("dynamic")))
+    """About as fast as the result will be in the parts that rewrites touch, and needs no calibration."""
+    choices = {
+        name: LayerChoice("dynamic" if "dynamic" in layer.modes else "weight_only")
+        for name, layer in bench.planner.stage(recipe).model.graph.layers.items()
+        if ("dynamic" in layer.modes or layer.kind == "linear") and space.choice(layer).mode != "float"
+    }
+    return replace(recipe, layers=choices)

@@ -36,10 +36,17 @@ def race(sessions: Sequence[Session], batches: Sequence[Arrays], seconds: float)
         rounds.append(times)
     runs = np.stack(rounds, axis=1)
     best = runs.min(axis=2)  # the first run of a turn finds the caches full of another model
+    usual = np.ones(runs.shape[1:], bool)
+    usual[_new_shapes(batches[: len(rounds)]), 0] = False  # a runtime may generate code for each, once
     return [
-        Timing(float(np.median(own)), float(np.percentile(every, 95)), float(np.median(best[0] / own)))
+        Timing(float(np.median(own)), float(np.percentile(every[usual], 95)), float(np.median(best[0] / own)))
         for own, every in zip(best, runs, strict=True)
     ]
+
+
+def _new_shapes(batches: Sequence[Arrays]) -> list[int]:
+    shapes = [[np.shape(array) for array in batch.values()] for batch in batches]
+    return [index for index in range(1, len(shapes)) if shapes[index] not in shapes[:index]]
 
 
 def _needs_more(rounds: list[np.ndarray], time_used: float) -> bool:
