@@ -35,6 +35,24 @@ class Rows(Protocol):
         """How a person recognises the row: its text, its file name or its number."""
 
 
+@dataclass
+class PairRows:
+    """Pairs whose sides the model takes one at a time. Read as plain rows, they give their first sides."""
+
+    sides: Rows
+    """Each pair's two, in turn."""
+    labels: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.sides) // 2
+
+    def read(self, indices: Sequence[int]) -> Arrays:
+        return self.sides.read([2 * index for index in indices])
+
+    def describe(self, index: int) -> str:
+        return " | ".join(dict.fromkeys(self.sides.describe(2 * index + side) for side in (0, 1)))
+
+
 class Dataset:
     """A selection of a reader's rows."""
 
@@ -54,6 +72,16 @@ class Dataset:
 
     def __getitem__(self, selection: slice | np.ndarray) -> Dataset:
         return Dataset(self._rows, self._indices[selection])
+
+    @property
+    def has_pairs(self) -> bool:
+        return isinstance(self._rows, PairRows)
+
+    def unpaired(self) -> Dataset:
+        """With both sides of each pair in turn as rows of their own, which have no labels."""
+        if not isinstance(self._rows, PairRows):
+            return self
+        return Dataset(self._rows.sides, (2 * self._indices[:, None] + np.arange(2)).ravel())
 
     def shuffled(self, seed: int = 0) -> Dataset:
         """In a fixed random order, so that any leading part is a fair sample of a sorted file."""

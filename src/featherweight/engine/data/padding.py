@@ -11,6 +11,8 @@ from featherweight.engine.core.signature import Arrays, Signature
 
 MASK = "attention_mask"
 TOKEN_INPUTS = ("input_ids", MASK, "token_type_ids")
+IGNORED = -100
+"""The label of a position that does not count, as in PyTorch."""
 
 
 def without_padding(inputs: Arrays, signature: Signature) -> Arrays:
@@ -45,10 +47,37 @@ def without_padding(inputs: Arrays, signature: Signature) -> Arrays:
 
 def real_tokens(tensor: np.ndarray, inputs: Arrays) -> np.ndarray:
     """The rows of a [batch, token, channel] tensor that are not padding. Any other tensor is returned whole."""
+    return tensor[inputs[MASK] == 1] if is_per_token(tensor, inputs) else tensor
+
+
+def is_per_token(tensor: np.ndarray, inputs: Arrays) -> bool:
     mask = inputs.get(MASK)
-    if mask is None or tensor.ndim != 3 or tensor.shape[:2] != mask.shape or not (mask == 1).any():
-        return tensor
-    return tensor[mask == 1]
+    return mask is not None and tensor.ndim == 3 and tensor.shape[:2] == mask.shape and bool((mask == 1).any())
+
+
+def blank_padding(outputs: Arrays, inputs: Arrays) -> Arrays:
+    """With what metrics pass over in the place of padding: minus infinity for floats, and `IGNORED` for classes."""
+    return {name: _blanked(array, inputs) for name, array in outputs.items()}
+
+
+def _blanked(output: np.ndarray, inputs: Arrays) -> np.ndarray:
+    if output.dtype.kind == "f" and is_per_token(output, inputs):
+        return np.where(inputs[MASK][..., None] == 1, output, output.dtype.type(-np.inf))
+    if output.dtype in (np.int32, np.int64) and is_per_token(output[..., None], inputs):
+        return np.where(inputs[MASK] == 1, output, output.dtype.type(IGNORED))
+    return output
+
+
+def as_long_as_labels(outputs: Arrays, inputs: Arrays, labels: np.ndarray | None) -> Arrays:
+    """A batch is as long as its longest row, but tags are as long as the longest of all. Pads the first output."""
+    name, output = next(iter(outputs.items()))
+    if labels is None or labels.ndim != 2 or output.dtype.kind not in "fi" or output.ndim < 2:
+        return outputs
+    beyond = labels[:, output.shape[1] :]
+    if not beyond.size or (beyond != IGNORED).any() or not is_per_token(np.atleast_3d(output), inputs):
+        return outputs
+    widths = [(0, beyond.shape[1] * (axis == 1)) for axis in range(output.ndim)]
+    return outputs | {name: np.pad(output, widths, constant_values=-np.inf if output.dtype.kind == "f" else IGNORED)}
 
 
 def _cut(array: np.ndarray, axes: list[int], length: int) -> np.ndarray:

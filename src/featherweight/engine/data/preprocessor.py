@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from PIL.Image import Image
 
 from featherweight.engine.core.signature import Arrays
 
 TextEncoder = Callable[[Sequence[str], Sequence[str] | None], Arrays]
 """Takes texts and, for pairs, their second halves. Pads to the longest and truncates to the model's limit."""
+
+WordEncoder = Callable[[Sequence[Sequence[str]]], tuple[Arrays, np.ndarray]]
+"""Takes sentences as lists of words. Also returns [row, token]: the word that each token is from, or else -1."""
 
 ImageEncoder = Callable[[Sequence[Image]], Arrays]
 """Takes upright RGB images."""
@@ -24,3 +28,5 @@ class Preprocessor:
     encode_images: ImageEncoder | None = None
     class_names: Sequence[str] | None = None
     """In the order of the model's scores."""
+    encode_words: WordEncoder | None = None
+    """Only a token classifier has this."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.metrics import Metric, MetricFunction, find_metric
@@ -26,6 +26,8 @@ class Budget:
     higher_is_better: bool = True
     guessed: bool = False
     """A default that rests on what kind of model this is. The judge confirms it from the outputs."""
+    is_default: bool = field(default=False, compare=False)
+    """Whether the user named no metric, so that the judge may take one that suits the model better."""
 
     @property
     def name(self) -> str:
@@ -70,7 +72,7 @@ def parse_budget(
             "--label-column, or a folder per class), or use --metric agreement or --metric sqnr."
         )
     chosen = metric if callable(metric) else found.name
-    higher = found.higher_is_better
+    higher, is_default = found.higher_is_better, metric is None
     if min_score is not None:
         floor = _checked_floor(found, min_score)
         if metric is None and not labelled and floor <= 1:
@@ -78,10 +80,12 @@ def parse_budget(
                 f"Without labels --min-score is SQNR in dB, where {floor:g} would accept a ruined model. "
                 "Expected a value such as 20, or name the metric: --metric agreement, cosine or sqnr."
             )
-        return Budget(chosen, min_score=floor, higher_is_better=higher)
+        return Budget(chosen, min_score=floor, higher_is_better=higher, is_default=is_default and labelled)
     if max_drop is None:
         floor_or_none = None if found.function else DEFAULT_FLOORS.get(found.name)
-        return Budget(chosen, min_score=floor_or_none, higher_is_better=higher, guessed=chosen == "mse")
+        return Budget(
+            chosen, min_score=floor_or_none, higher_is_better=higher, guessed=chosen == "mse", is_default=is_default
+        )
     drop, relative = _checked_drop(found, max_drop)
     if chosen == "sqnr":
         raise InputError(
@@ -90,7 +94,9 @@ def parse_budget(
         )
     if chosen == "mse" and relative and not labelled:
         raise relative_mse_error("the data has no labels")
-    return Budget(chosen, drop, relative, higher_is_better=higher, guessed=metric is None and not labelled)
+    return Budget(
+        chosen, drop, relative, higher_is_better=higher, guessed=is_default and not labelled, is_default=is_default
+    )
 
 
 def relative_mse_error(reason: str) -> InputError:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,21 +17,26 @@ from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.roles import Runtime, Session
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.dataset import Batch, Dataset
+from featherweight.engine.data.embeddings import embedding
 from featherweight.engine.data.metrics import Evidence, Scorer, find_metric
 from featherweight.engine.data.metrics.classification import F1, Agreement, TopK
 from featherweight.engine.data.metrics.classifier import Classifier
 from featherweight.engine.data.metrics.custom import as_number, call_function
+from featherweight.engine.data.metrics.entities import EntityF1
 from featherweight.engine.data.metrics.fidelity import Mse
 from featherweight.engine.data.output_spool import OutputSpool
+from featherweight.engine.data.padding import as_long_as_labels, blank_padding
 from featherweight.engine.tuning.budget import DEFAULT_DROP, Budget, relative_mse_error
 from featherweight.engine.tuning.caution import Estimate
 from featherweight.engine.tuning.changes import Changes, ClassNames, Comparer
+from featherweight.engine.tuning.default_metric import suited_to_data, suited_to_outputs
 from featherweight.engine.tuning.early_stop import EarlyStop
-from featherweight.engine.tuning.interval import PairedTally
+from featherweight.engine.tuning.rank_tally import tally_for
 from featherweight.engine.tuning.second_opinion import Run, SecondOpinion
 from featherweight.engine.tuning.verdict import Baseline, Verdict
 
 _ERRORS_IN_INTERVAL = 3.92
+_WEAK_CORRELATION = 0.2
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,12 @@ class PairedJudge:
         """`spare` has unlabelled batches that no method has seen."""
         if not len(dataset):
             raise InputError("Expected rows to score the model on, found none. Give more data, or --eval-data.")
-        self.budget = budget
+        self._names = class_names if isinstance(class_names, Sequence) else None
+        self.budget = suited_to_data(budget, dataset, self._names)
         self.warnings: list[str] = []
-        self._metric = find_metric(budget.metric)
+        self._metric = find_metric(self.budget.metric)
+        if self._metric.name != "spearman" and not self._metric.function:
+            dataset = dataset.unpaired()
         # A user's function sees every row at once, and may rely on their order.
         self._dataset = dataset if self._metric.function else dataset.shuffled()
         self._runtime = runtime
@@ -78,10 +86,9 @@ class PairedJudge:
 
     def check(self, original: Path) -> None:
         """Raises, from one batch, most of the errors that `baseline` would raise after a long run."""
-        batch = next(self._dataset.batches(self._batch))
         with _failures_as_bad_input():
-            outputs = self._run(self._runtime.open(original, threads=1), batch)
-        if scorer := self._fit(self._evidence([outputs])):
+            batch, outputs = self._answer(self._runtime.open(original, threads=1), next(self._batches()))
+        if scorer := self._fit_first(batch, outputs):
             _require_finite(scorer.score(scorer.statistics(outputs, outputs, batch.labels, batch.size).sum(axis=0)))
 
     def baseline(self, original: Path) -> Baseline:
@@ -90,18 +97,25 @@ class PairedJudge:
         # Fitted again, since only all the outputs tell a column of logits from one of probabilities.
         evidence = self._evidence(spool)
         scorer = self._fit(evidence)
-        comparer = Comparer(evidence, classifies=isinstance(scorer, TopK | F1 | Agreement))
+        comparer = Comparer(evidence, classifies=isinstance(scorer, TopK | F1 | EntityF1 | Agreement))
         changes = Changes(self._dataset.describe, self._class_names)
-        totals = np.zeros(())
+        totals, tally = np.zeros(()), scorer and tally_for(scorer)
         for outputs, (labels, size) in zip(spool, self._labels(), strict=True):
             changes.add(comparer.compare(outputs, outputs, labels, size))
-            if scorer:
-                totals = totals + scorer.statistics(outputs, outputs, labels, size).sum(axis=0)
-        score = _require_finite(scorer.score(totals)) if scorer else self._call_function(spool)
+            if tally:
+                lines = tally.scorer.statistics(outputs, outputs, labels, size)
+                tally.add(lines, lines)
+                totals = totals + lines.sum(axis=0)
+        score = _require_finite(tally.score) if tally else self._call_function(spool)
         if isinstance(scorer, Mse) and not scorer.against_labels and self.budget.guessed:
             self.budget = replace(self.budget, min_score=DEFAULT_DROP * scorer.mean_square(totals), guessed=False)
         baseline = _baseline(self.budget, score, len(self._dataset))
         self.warnings = list(changes.doubts())
+        if self._metric.name == "spearman" and score < _WEAK_CORRELATION:
+            self.warnings.append(
+                f"The original's cosines correlate with the scores by only {score:.2f}, so the budget protects little. "
+                "A higher score must mean a more similar pair."
+            )
         self._original = _Original(original, spool, score, scorer, comparer)
         return baseline
 
@@ -158,7 +172,7 @@ class PairedJudge:
         return lambda batches: ordered_map(self._runtime.open(model, threads=1).run, batches)
 
     def _tallied(self, results: Iterable[tuple[Batch, Arrays, Arrays]], scorer: Scorer, original: float) -> Verdict:
-        tally = PairedTally(scorer)
+        tally = tally_for(scorer)
         stop = EarlyStop(self.budget, original, len(self._dataset))
         least, most = self._metric.span
         for batch, outputs, reference in results:
@@ -179,11 +193,27 @@ class PairedJudge:
         """The session lives only until this generator is closed."""
         with self._progress.task(description, len(self._dataset)) as advance:
             session = self._runtime.open(model, threads=1)
-            results = ordered_map(lambda batch: (batch, self._run(session, batch)), self._dataset.batches(self._batch))
+            results = ordered_map(partial(self._answer, session), self._batches())
             with closing(results):
                 for batch, outputs in results:
                     advance(batch.size)
                     yield batch, outputs
+
+    def _batches(self) -> Iterator[tuple[Batch, ...]]:
+        """One at a time, or those of the first and the second sides of pairs."""
+        sides = [self._dataset, self._dataset.unpaired()[1::2]] if self._dataset.has_pairs else [self._dataset]
+        return zip(*(side.batches(self._batch) for side in sides), strict=True)
+
+    def _answer(self, session: Session, sides: tuple[Batch, ...]) -> tuple[Batch, Arrays]:
+        """The outputs as metrics read them. For pairs, there is one: the embeddings, as [pair, side, channel]."""
+        batch = sides[0]
+        if len(sides) > 1:
+            names, vectors = zip(*(embedding(self._run(session, x), x.inputs) for x in sides), strict=True)
+            return batch, {names[0]: np.stack(vectors, axis=1)}
+        outputs = self._run(session, batch)
+        if self._metric.function:
+            return batch, outputs
+        return batch, as_long_as_labels(blank_padding(outputs, batch.inputs), batch.inputs, batch.labels)
 
     def _run(self, session: Session, batch: Batch) -> Arrays:
         try:
@@ -198,9 +228,9 @@ class PairedJudge:
         return {name: x[: batch.size] if x.shape[:1] == (self._batch,) else x for name, x in outputs.items()}
 
     def _checked(self, results: Iterable[tuple[Batch, Arrays]]) -> Iterator[Arrays]:
-        for number, (_, outputs) in enumerate(results):
+        for number, (batch, outputs) in enumerate(results):
             if number == 0:
-                self._fit(self._evidence([outputs]))
+                self._fit_first(batch, outputs)
             yield outputs
 
     def _labels(self) -> Iterator[tuple[np.ndarray | None, int]]:
@@ -210,15 +240,18 @@ class PairedJudge:
             yield None if labels is None else labels[start : start + self._batch], min(self._batch, rows - start)
 
     def _evidence(self, batches: Iterable[Arrays]) -> Evidence:
-        return Evidence(batches, min(self._batch, len(self._dataset)), self._dataset.labels, self._parts)
+        return Evidence(batches, min(self._batch, len(self._dataset)), self._dataset.labels, self._parts, self._names)
+
+    def _fit_first(self, batch: Batch, outputs: Arrays) -> Scorer | None:
+        if (budget := suited_to_outputs(self.budget, batch.inputs, outputs, batch.size)) is not self.budget:
+            self.budget, self._metric = budget, find_metric(budget.metric)
+        return self._fit(self._evidence([outputs]))
 
     def _fit(self, evidence: Evidence) -> Scorer | None:
         """Checks that the metric and the budget suit the outputs and every label."""
         if self._metric.scorer is None:
             return None
         budget = self.budget
-        if budget.guessed and budget.metric == "agreement":
-            _require_classifier(evidence)
         scorer = self._metric.scorer(evidence)
         in_percent = budget.relative and budget.min_score is None and not budget.guessed
         if isinstance(scorer, Mse) and not scorer.against_labels and in_percent:
@@ -266,21 +299,7 @@ def _baseline(budget: Budget, score: float, rows: int) -> Baseline:
     return Baseline(budget.name, budget.higher_is_better, score, budget.limit(score), budget.description, rows)
 
 
-def _require_classifier(evidence: Evidence) -> None:
-    try:
-        if Classifier(evidence).is_evident:
-            return
-    except InputError:
-        pass
-    name, output = next(iter(evidence.first.items()))
-    raise InputError(
-        "Without labels, --max-drop limits how many answers change. Expected a classifier, found the output "
-        f"{name}: {output.dtype}{list(output.shape)}. Use --min-score 20 (SQNR in dB) instead, or --metric agreement "
-        "if these are class scores."
-    )
-
-
-def _require_finite(score: np.ndarray) -> float:
+def _require_finite(score: np.ndarray | float) -> float:
     if not np.isfinite(score):
         raise InputError(
             "Expected numbers from the original model, found NaN or infinity in its outputs. "

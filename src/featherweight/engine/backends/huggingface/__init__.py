@@ -1,4 +1,4 @@
-"""Hugging Face classifiers, by folder or id. Nothing heavy is imported until one is opened."""
+"""Hugging Face classifiers and sentence encoders, by folder or id. Nothing heavy is imported until one is opened."""
 
 from featherweight.engine.backends.huggingface.pretrained import Pretrained, is_pretrained, open_pretrained
 

@@ -1,4 +1,4 @@
-"""The child process that turns a classifier into an ONNX file. Its one argument is the folder of the job."""
+"""The child process that turns a model into an ONNX file. Its one argument is the folder of the job."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from featherweight.engine.backends.huggingface.library import first_line, import_transformers, loading
+from featherweight.engine.backends.huggingface.sentence_head import SentenceHead
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
 
@@ -19,25 +20,29 @@ _ADVICE = "Export it to ONNX yourself, and pass that file with .npz data."
 _SINGLE_FILE_BYTES = 1_900_000_000  # protobuf stops at 2 GB
 
 
-class _Classifier(torch.nn.Module):
+class _Network(torch.nn.Module):
     """Positional tensors in and one tensor out, as ONNX has it."""
 
-    def __init__(self, model: Any, names: list[str]) -> None:
+    def __init__(self, model: Any, names: list[str], head: SentenceHead | None) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.head = model, head
         self._names = names
 
     def forward(self, *tensors: Any) -> Any:
-        return self.model(**dict(zip(self._names, tensors, strict=True)), return_dict=True).logits
+        inputs = dict(zip(self._names, tensors, strict=True))
+        outputs = self.model(**inputs, return_dict=True)
+        return outputs.logits if self.head is None else self.head(outputs.last_hidden_state, inputs["attention_mask"])
 
 
-def _load(source: str, loader: str, pad_id: int | None) -> Any:
+def _load(source: str, loader: str, pad_id: int | None, *, unused: str | None) -> Any:
+    """`unused` is a module whose weights may be missing."""
     with loading("weights", source, "They must be whole .safetensors files."):
         model, report = getattr(import_transformers(), loader).from_pretrained(
             source, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
     # transformers fills in missing weights at random.
-    if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
+    missing = [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")]
+    if missing := sorted(key for key in missing if key.partition(".")[0] != unused):
         raise InputError(f"{source} has no weights for {', '.join(missing[:4])}. Save the whole fine-tuned model.")
     if pad_id is not None and getattr(model.config, "pad_token_id", None) is None:
         model.config.pad_token_id = pad_id  # how a decoder finds each row's last token
@@ -45,29 +50,29 @@ def _load(source: str, loader: str, pad_id: int | None) -> Any:
     return model
 
 
-def _export(classifier: _Classifier, sample: Arrays, path: Path) -> None:
+def _export(network: _Network, sample: Arrays, output: str, path: Path) -> None:
     axes = {0: "batch"} if "pixel_values" in sample else {0: "batch", 1: "tokens"}
     torch.onnx.export(
-        classifier,
+        network,
         tuple(map(torch.from_numpy, sample.values())),
         path,
         dynamo=True,
         input_names=list(sample),
-        output_names=["logits"],
+        output_names=[output],
         dynamic_shapes=((axes,) * len(sample),),
-        external_data=sum(weight.nbytes for weight in classifier.parameters()) > _SINGLE_FILE_BYTES,
+        external_data=sum(weight.nbytes for weight in network.parameters()) > _SINGLE_FILE_BYTES,
         verbose=False,
     )
 
 
-def _largest_error(classifier: _Classifier, sample: Arrays, path: Path) -> float:
+def _largest_error(network: _Network, sample: Arrays, path: Path) -> float:
     """Relative to the largest score, for the batch and for its first row alone."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     with torch.no_grad():
-        expected = classifier(*map(torch.from_numpy, sample.values())).numpy()
+        expected = network(*map(torch.from_numpy, sample.values())).numpy()
     batch = session.run(None, sample)[0]
     row = session.run(None, {name: array[:1] for name, array in sample.items()})[0]
     errors = np.concatenate([batch - expected, row - expected[:1]])
@@ -77,12 +82,15 @@ def _largest_error(classifier: _Classifier, sample: Arrays, path: Path) -> float
 def _run(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
     trace, check = (dict(np.load(folder / f"{purpose}.npz")) for purpose in ("trace", "check"))
-    classifier = _Classifier(_load(job["source"], job["loader"], job["pad_id"]), list(trace)).eval()
+    with loading("dense layers", job["source"], _ADVICE):
+        head = SentenceHead(*job["head"]) if job["head"] else None
+    model = _load(job["source"], job["loader"], job["pad_id"], unused="pooler" if head else None)
+    network = _Network(model, list(trace), head).eval()
     path = folder / "out" / job["file"]
     path.parent.mkdir()
     try:
-        _export(classifier, trace, path)
-        error = _largest_error(classifier, check, path)
+        _export(network, trace, job["output"], path)
+        error = _largest_error(network, check, path)
     except OSError:
         raise
     except Exception as failure:

@@ -1,4 +1,4 @@
-"""Opens a classifier far enough to check data against it, and exports it on request."""
+"""Opens a model far enough to check data against it, and exports it on request."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ from PIL import Image
 
 from featherweight.engine.backends.huggingface.encoders import ImageProcessor, Tokenizer
 from featherweight.engine.backends.huggingface.library import import_transformers, loading
+from featherweight.engine.backends.huggingface.sentence_modules import SentenceModules, read_modules
 from featherweight.engine.core.errors import FeatherweightError, InputError
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
+from featherweight.engine.data.embeddings import SENTENCE_EMBEDDING
 from featherweight.engine.data.padding import TOKEN_INPUTS
 from featherweight.engine.data.preprocessor import Preprocessor
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _MODEL_FILE = re.compile(r".*\.(onnx|ort|pt[2h]?|json|params|bin|safetensors|ckpt|h5|pb|tflite|xml|mindir|pkl|npz)")
-_TEXT, _IMAGES = "AutoModelForSequenceClassification", "AutoModelForImageClassification"
 
 
 def is_pretrained(source: str | Path) -> bool:
@@ -48,13 +49,16 @@ class Pretrained:
     loader: str
     """The transformers class that loads the weights."""
     pad_id: int | None = None
+    modules: SentenceModules | None = None
 
     def export(self, path: Path) -> None:
         """Writes an ONNX file that was checked against torch. A child process does it, and takes its memory along."""
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as name:
             folder = Path(name).resolve()
-            job = {"source": self.source, "loader": self.loader, "pad_id": self.pad_id, "file": path.name}
+            job: dict[str, Any] = {"source": self.source, "loader": self.loader, "pad_id": self.pad_id}
+            job |= {"file": path.name, "output": self.signature.outputs[0].name}
+            job["head"] = self.modules and (self.modules.pooling, self.modules.steps)
             (folder / "job.json").write_text(json.dumps(job), encoding="utf-8")
             for purpose, batch in zip(("trace", "check"), self._samples(), strict=True):
                 inputs: dict[str, Any] = {spec.name: batch[spec.name] for spec in self.signature.inputs}
@@ -94,9 +98,12 @@ def open_pretrained(source: str | Path) -> Pretrained:
     with loading("configuration", name, "Check the path or the id; a private model needs `hf auth login`."):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     architecture = next(iter(config.architectures or ()), "model of no stated class")
-    if not re.search("For(Sequence|Image)Classification", architecture):
+    task = re.search("For(Sequence|Image|Token)Classification", architecture)
+    modules = None if task else read_modules(name, getattr(config, "hidden_size", 0))
+    if not task and not modules:
         raise InputError(
-            f"Only text and image classifiers are exported, but {name} is a {architecture}. "
+            "Only classifiers of texts, tokens and images, and sentence-transformers models (with modules.json) are "
+            f"exported, but {name} is a {architecture}. "
             "Export it to ONNX yourself (torch.onnx.export), and pass that file with .npz data."
         )
     if folder.is_dir() and not any(folder.glob("*.safetensors")):
@@ -104,24 +111,44 @@ def open_pretrained(source: str | Path) -> Pretrained:
             f"{name} has no .safetensors weights, and pickled ones are never loaded. "
             "Save the model again with a current model.save_pretrained(folder)."
         )
+    if modules:
+        return _open_encoder(name, config, architecture, modules)
+    assert task
+    return _open_classifier(name, config, task[1])
 
-    logits = TensorSpec("logits", np.dtype(np.float32), ("batch", config.num_labels))
-    classes = Preprocessor(class_names=_class_names(config))
-    if "ForImage" in architecture:
+
+def _open_classifier(name: str, config: Any, unit: str) -> Pretrained:
+    axes = ("batch", "tokens") if unit == "Token" else ("batch",)
+    logits = TensorSpec("logits", np.dtype(np.float32), (*axes, config.num_labels))
+    classes, loader = Preprocessor(class_names=_class_names(config)), f"AutoModelFor{unit}Classification"
+    if unit == "Image":
         processor = ImageProcessor(name)
         signature = Signature((_pixel_spec(processor),), (logits,))
-        return Pretrained(name, signature, replace(classes, encode_images=processor), _IMAGES)
+        return Pretrained(name, signature, replace(classes, encode_images=processor), loader)
     tokenizer = Tokenizer(name, config)
+    inputs = _token_specs(name, tokenizer, config, f"MODEL_FOR_{unit.upper()}_CLASSIFICATION_MAPPING")
+    preprocessor = replace(classes, encode_text=tokenizer, encode_words=tokenizer.words if unit == "Token" else None)
+    return Pretrained(name, Signature(inputs, (logits,)), preprocessor, loader, tokenizer.pad_id)
+
+
+def _open_encoder(name: str, config: Any, architecture: str, modules: SentenceModules) -> Pretrained:
+    tokenizer = Tokenizer(name, config, limit=modules.token_limit, lowercases=modules.lowercases)
+    output = TensorSpec(SENTENCE_EMBEDDING, np.dtype(np.float32), ("batch", modules.width))
+    signature = Signature(_token_specs(name, tokenizer, config, "MODEL_MAPPING"), (output,))
+    loader = "AutoModelForTextEncoding" if architecture.endswith("EncoderModel") else "AutoModel"  # T5 has a decoder
+    return Pretrained(name, signature, Preprocessor(encode_text=tokenizer), loader, tokenizer.pad_id, modules)
+
+
+def _token_specs(name: str, tokenizer: Tokenizer, config: Any, classes: str) -> tuple[TensorSpec, ...]:
+    """`classes` is the table in which transformers finds the model's class."""
     with loading("model class", name, "A newer transformers may know it."):
-        accepted = inspect.signature(transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)].forward)
+        accepted = inspect.signature(getattr(import_transformers(), classes)[type(config)].forward)
         produced = tokenizer(["text"], None)
-    inputs = tuple(
+    return tuple(
         TensorSpec(key, np.dtype(np.int64), ("batch", "tokens"))
         for key in TOKEN_INPUTS
         if key in produced and key in accepted.parameters
     )
-    preprocessor = replace(classes, encode_text=tokenizer)
-    return Pretrained(name, Signature(inputs, (logits,)), preprocessor, _TEXT, tokenizer.pad_id)
 
 
 def _class_names(config: Any) -> list[str]:

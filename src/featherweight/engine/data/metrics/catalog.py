@@ -11,7 +11,9 @@ from functools import partial
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.metrics.classification import F1, Agreement, TopK
 from featherweight.engine.data.metrics.custom import MetricFunction, import_function
+from featherweight.engine.data.metrics.entities import EntityF1
 from featherweight.engine.data.metrics.fidelity import MAX_DB, Cosine, Mse, Sqnr
+from featherweight.engine.data.metrics.ranks import Spearman
 from featherweight.engine.data.metrics.scorer import Evidence, Scorer
 
 
@@ -32,6 +34,8 @@ _BUILT_IN = {
     for metric in (
         Metric("accuracy", TopK, span=(0, 1), needs_labels=True),
         Metric("f1", F1, span=(0, 1), needs_labels=True),
+        Metric("entity_f1", EntityF1, span=(0, 1), needs_labels=True),
+        Metric("spearman", Spearman, span=(-1, 1), needs_labels=True),
         Metric("agreement", Agreement, span=(0, 1)),
         Metric("sqnr", Sqnr, span=(-math.inf, MAX_DB)),
         Metric("cosine", Cosine, span=(-1, 1)),
@@ -45,8 +49,8 @@ def find_metric(metric: str | MetricFunction) -> Metric:
         return Metric(metric_name(metric), function=metric)
     if ":" in str(metric):
         return Metric(metric, function=import_function(metric))
-    name = str(metric).strip().lower()
-    if match := re.fullmatch(r"top[-_]?([1-9][0-9]*)", name):
+    name = str(metric).strip().lower().replace("-", "_")
+    if match := re.fullmatch(r"top_?([1-9][0-9]*)", name):
         return Metric(f"top{match[1]}", partial(TopK, k=int(match[1])), span=(0, 1), needs_labels=True)
     if name not in _BUILT_IN:
         raise InputError(

@@ -50,8 +50,9 @@ class Agreement(Scorer):
         self._classifier = Classifier(evidence)
 
     def statistics(self, outputs: Arrays, reference: Arrays, labels: np.ndarray | None, size: int) -> np.ndarray:
-        same = self._classifier.answers(outputs, reference) == self._classifier.answers(reference, reference)
-        return np.stack([same.sum(axis=1), np.full(size, same.shape[1])], axis=1)
+        expected = self._classifier.answers(reference, reference)
+        same, counted = self._classifier.answers(outputs, reference) == expected, expected != IGNORED
+        return np.stack([(same & counted).sum(axis=1), counted.sum(axis=1)], axis=1)
 
     def score(self, totals: np.ndarray) -> np.ndarray:
         return ratio(totals[..., 0], totals[..., 1])

@@ -10,9 +10,8 @@ import numpy as np
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.metrics.scorer import Evidence, counterpart, describe_output
+from featherweight.engine.data.padding import IGNORED
 
-IGNORED = -100
-"""The label of a position that does not count, as in PyTorch."""
 NO_ANSWER = -1
 
 _FEATURES = re.compile("embed|hidden|pool|feature", re.IGNORECASE)
@@ -38,7 +37,7 @@ class Classifier:
         self._threshold: float | None = None
         if output.dtype.kind == "f" and not self.has_scores:
             columns = (batch[self.name] for batch in evidence.batches)
-            self._threshold = 0.0 if any(((column < 0) | (column > 1)).any() for column in columns) else 0.5
+            self._threshold = 0.0 if any((((x < 0) | (x > 1)) & np.isfinite(x)).any() for x in columns) else 0.5
             self.classes = 2
         one_answer = math.prod(shape[1 : -1 if self.has_scores else None]) == 1
         self.is_evident = one_answer and self._threshold != 0.0 and not _FEATURES.search(self.name)
@@ -50,6 +49,20 @@ class Classifier:
         return output.reshape(len(output), -1, output.shape[-1])
 
     def answers(self, outputs: Arrays, reference: Arrays) -> np.ndarray:
+        """`IGNORED` for padding."""
+        return np.where(self._padding(reference), IGNORED, self._answers(outputs, reference))
+
+    def _padding(self, reference: Arrays) -> np.ndarray:
+        output = reference[self.name]
+        if output.dtype.kind == "f" and output.ndim == 3:
+            blank = np.isneginf(output).all(axis=-1)
+        elif output.dtype.kind == "i" and not self.has_scores:
+            blank = output == IGNORED
+        else:
+            blank = np.zeros(len(output), bool)
+        return blank.reshape(len(output), -1)
+
+    def _answers(self, outputs: Arrays, reference: Arrays) -> np.ndarray:
         if self.has_scores:
             scores = self.scores(outputs, reference)
             return np.where(np.isnan(scores).any(axis=-1), NO_ANSWER, scores.argmax(axis=-1))
@@ -59,7 +72,11 @@ class Classifier:
         return np.where(np.isnan(output), NO_ANSWER, answers.astype(np.float64)).astype(np.int64)
 
     def targets(self, labels: np.ndarray, reference: Arrays) -> np.ndarray:
-        """The labels as class indices. `reference` is any batch with as many positions as these labels' rows."""
+        """The labels as class indices. `reference` is their batch or, for all the labels, the first."""
+        targets, padding = self._targets(labels, reference), self._padding(reference)
+        return np.where(padding, IGNORED, targets) if len(padding) == len(targets) else targets
+
+    def _targets(self, labels: np.ndarray, reference: Arrays) -> np.ndarray:
         output = _without_pixel_axes(reference[self.name])
         positions = math.prod(output.shape[1 : -1 if self.has_scores else None])
         if labels.dtype.kind not in "fiub":

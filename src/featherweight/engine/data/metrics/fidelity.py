@@ -103,10 +103,10 @@ class Mse(Scorer):
                         f"Expected the output to have the labels' shape {list(labels.shape)} in every batch, found "
                         f"{describe_output(name, target)}. Pad the inputs to one length."
                     )
-                target = labels.reshape(target.shape)
+                target = np.where(np.isneginf(target), target, labels.reshape(target.shape))
             expected, found = _comparable(target, counterpart(outputs, reference, name))
             with np.errstate(over="ignore", invalid="ignore"):
-                terms = np.square(found - expected), np.ones(expected.shape, bool), np.square(expected)
+                terms = np.square(found - expected), ~np.isneginf(target), np.square(expected)
             statistics += np.stack([_row_sums(term, size) for term in terms], axis=1)
         return statistics
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +23,7 @@ class Evidence:
     """Of every row."""
     parts: Mapping[str, np.ndarray] = field(default_factory=dict)
     """By output name: each element's part number, in an array that broadcasts against the output."""
+    class_names: Sequence[str] | None = None
 
     @property
     def first(self) -> Arrays:

@@ -16,6 +16,7 @@ from featherweight.engine.data.readers.objects import open_object
 from featherweight.engine.data.readers.request import Request
 from featherweight.engine.data.readers.tables import open_delimited, open_jsonl
 from featherweight.engine.data.readers.text import open_text
+from featherweight.engine.data.readers.words import looks_like_conll, open_conll
 
 __all__ = ["open_dataset"]
 
@@ -27,6 +28,7 @@ _BY_SUFFIX: dict[str, Callable[[Path, Request], Rows]] = {
     ".jsonl": open_jsonl,
     ".ndjson": open_jsonl,
     ".txt": open_text,
+    ".conll": open_conll,
 }
 
 
@@ -63,6 +65,8 @@ def _open_path(path: Path, request: Request) -> Rows:
     if reader is None:
         raise InputError(f"Cannot read {path}: data is a folder of images, or a file in {', '.join(_BY_SUFFIX)}.")
     try:
+        if request.takes_words and reader in (open_text, open_delimited) and looks_like_conll(path):
+            reader = open_conll
         return reader(path, request)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error}.") from error

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data import fitting
+from featherweight.engine.data.dataset import PairRows, Rows
 from featherweight.engine.data.labels import as_labels
 from featherweight.engine.data.readers.request import Request
 from featherweight.engine.data.readers.stored import StoredArray
@@ -56,6 +59,24 @@ class ArrayRows:
 
     def describe(self, index: int) -> str:
         return f"row {index}"
+
+
+def open_arrays(names: Collection[str], load: Callable[[str], Column], request: Request, source: str) -> Rows:
+    """Inputs of the shape [pairs, 2, ...] are pairs if there is one label for each. Stacked batches would have two."""
+    load, label = cache(load), request.choose_label(names, source)
+    inputs = request.choose_inputs([name for name in names if name != label], source)
+    pairs = () if label is None else load(label).shape
+    shapes = [(load(inputs[spec.name]).shape, spec.shape or ()) for spec in request.signature.inputs]
+    if label is None or not all(len(x) == len(spec) + 1 and x[:2] == (*pairs, 2) and spec for x, spec in shapes):
+        return ArrayRows(names, load, request, source)
+    sides = {name: _unpaired(load(found)) for name, found in inputs.items()}
+    scores = as_labels(_take(load(label), range(pairs[0])), request.signature, None, source)
+    return PairRows(ArrayRows(sides, sides.__getitem__, Request(request.signature, request.scratch), source), scores)
+
+
+def _unpaired(column: Column) -> Column:
+    shape = 2 * column.shape[0], *column.shape[2:]
+    return replace(column, shape=shape) if isinstance(column, StoredArray) else column.reshape(shape)
 
 
 def _take(column: Column, indices: Sequence[int]) -> np.ndarray:

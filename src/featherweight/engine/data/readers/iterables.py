@@ -11,14 +11,14 @@ import numpy as np
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
-from featherweight.engine.data.dataset import Rows
+from featherweight.engine.data.dataset import PairRows, Rows
 from featherweight.engine.data.fitting import convert_rows
 from featherweight.engine.data.labels import as_labels
-from featherweight.engine.data.padding import MASK, stack_rows
+from featherweight.engine.data.padding import IGNORED, MASK, stack_rows
 from featherweight.engine.data.readers.items import Item, parse_item, to_numpy
 from featherweight.engine.data.readers.request import Request
 from featherweight.engine.data.readers.stored import StoredArray, scratch_file
-from featherweight.engine.data.readers.text import TextRows
+from featherweight.engine.data.readers.text import TextRows, text_rows
 
 
 def open_iterable(iterable: Iterable[object], request: Request, source: str) -> Rows:
@@ -27,13 +27,13 @@ def open_iterable(iterable: Iterable[object], request: Request, source: str) -> 
     first = next(items, None)
     items = chain([first], items) if first else items
     if first is None or isinstance(first.inputs, dict):
-        rows: SpooledRows | TextRows = SpooledRows(items, request, source)
+        rows: SpooledRows | TextRows | PairRows = SpooledRows(items, request, source)
     else:
         columns: list[list[str]] = [[] for _ in first.inputs]
         for item in items:
             for column, texts in zip(columns, item.inputs, strict=True):
                 column.extend(texts)
-        rows = TextRows([column[: request.limit] for column in columns], None, request, source)
+        rows = text_rows([column[: request.limit] for column in columns], None, request, source)
     rows.labels = labels.joined()
     return rows
 
@@ -109,7 +109,7 @@ class _Labels:
     def __init__(self, request: Request, source: str) -> None:
         self._request, self._source = request, source
         self._parts: list[np.ndarray] | None = []
-        self._only_scalars_beside_batches = True
+        self._only_scalars_beside_batches = self._per_token = True
 
     def add(self, item: Item, where: str) -> None:
         if self._parts is None:
@@ -126,9 +126,16 @@ class _Labels:
             label = label[np.newaxis]
         if len(label) != item.size:
             raise InputError(f"Expected one label per row, but {where} has {item.size} rows and {len(label)} labels.")
+        mask = item.inputs.get(MASK) if isinstance(item.inputs, dict) else None
+        self._per_token &= (
+            mask is not None and label.dtype.kind == "i" and label.ndim == 2 and label.shape == mask.shape
+        )
         self._parts.append(label)
 
     def joined(self) -> np.ndarray | None:
+        if self._parts and self._per_token:
+            longest = max(part.shape[1] for part in self._parts)
+            self._parts = [np.pad(x, [(0, 0), (0, longest - x.shape[1])], constant_values=IGNORED) for x in self._parts]
         if not self._parts or len({part.shape[1:] for part in self._parts}) > 1:
             return None
         labels = np.concatenate(self._parts)[: self._request.limit]

@@ -11,7 +11,8 @@ from pathlib import Path
 from tokenize import TokenError
 
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.data.readers.arrays import ArrayRows
+from featherweight.engine.data.dataset import Rows
+from featherweight.engine.data.readers.arrays import ArrayRows, open_arrays
 from featherweight.engine.data.readers.request import Request
 from featherweight.engine.data.readers.stored import StoredArray, in_row_order, read_header, unpacked
 
@@ -19,12 +20,12 @@ from featherweight.engine.data.readers.stored import StoredArray, in_row_order, 
 _MEMBER_HEADER = struct.Struct("<26xHH")
 
 
-def open_npz(path: Path, request: Request) -> ArrayRows:
+def open_npz(path: Path, request: Request) -> Rows:
     with _reported_as_corrupt(path, "np.savez"):
         archive = zipfile.ZipFile(path)
     with archive:
         members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
-        return ArrayRows(members, lambda name: _member(path, archive, members[name], request), request, str(path))
+        return open_arrays(members, lambda name: _member(path, archive, members[name], request), request, str(path))
 
 
 def open_npy(path: Path, request: Request) -> ArrayRows:

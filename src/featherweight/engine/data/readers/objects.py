@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 from typing import Any
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.dataset import Rows
-from featherweight.engine.data.readers.arrays import ArrayRows
+from featherweight.engine.data.readers.arrays import open_arrays
 from featherweight.engine.data.readers.data_iter import with_plain_items
 from featherweight.engine.data.readers.items import is_tensor, to_numpy
 from featherweight.engine.data.readers.iterables import open_iterable
 from featherweight.engine.data.readers.request import Request
-from featherweight.engine.data.readers.table import Table
+from featherweight.engine.data.readers.table import Table, plain
 from featherweight.engine.data.readers.tables import open_table
+from featherweight.engine.data.readers.words import WORD_NAMES, open_records, word_column
 
 _SOURCE = "the data"
 
@@ -21,7 +23,10 @@ _SOURCE = "the data"
 def open_object(data: Any, request: Request) -> Rows:
     data = with_plain_items(data, request.signature)
     if hasattr(data, "columns") and hasattr(data, "to_dict"):  # iterating a data frame would give its column names
-        return open_table(Table.from_records(_SOURCE, data.to_dict("records"), range(1, len(data) + 1)), request)
+        records = data.to_dict("records")
+        if not (records and _has_words(records[0], request)):
+            return open_table(Table.from_records(_SOURCE, records, range(1, len(data) + 1)), request)
+        data = records
     if is_tensor(data):
         data = to_numpy(data, _SOURCE)
         data = data.tolist() if data.dtype.kind == "U" and request.takes_text else {"array": data}
@@ -31,15 +36,30 @@ def open_object(data: Any, request: Request) -> Rows:
     if isinstance(data, Mapping):
         if all(spec.name in data for spec in request.signature.inputs) or all(map(is_tensor, data.values())):
             arrays = {str(name): value for name, value in data.items()}
-            return ArrayRows(arrays, lambda name: to_numpy(arrays[name], f"'{name}'"), request, _SOURCE)
+            return open_arrays(arrays, lambda name: to_numpy(arrays[name], f"'{name}'"), request, _SOURCE)
         data = [data]  # columns of text or images are one batch
     if isinstance(data, Iterable):
-        return open_iterable(data, request, _SOURCE)
+        return _open_items(data, request)
     if hasattr(data, "__getitem__") and hasattr(data, "__len__"):
-        return open_iterable((data[index] for index in range(len(data))), request, _SOURCE)
+        return _open_items((data[index] for index in range(len(data))), request)
     raise InputError(
         f"Data must be a path, an array, a dict of arrays or an iterable of samples, but is {type(data).__name__}."
     )
+
+
+def _open_items(items: Iterable[Any], request: Request) -> Rows:
+    if request.takes_words:
+        first = list(islice(items := iter(items), 1))
+        items = chain(first, items)
+        if first and _has_words(first[0], request) and (column := word_column(first[0], request)):
+            return open_records(dict(enumerate(islice(items, request.limit), 1)), column, request, _SOURCE)
+    return open_iterable(items, request, _SOURCE)
+
+
+def _has_words(item: object, request: Request) -> bool:
+    """Under another name, a list of strings is a batch of texts."""
+    column = word_column(item, request) if request.takes_words and isinstance(item, Mapping) else None
+    return column is not None and (plain(column) in WORD_NAMES or request.label_column is not None)
 
 
 def _is_inputs_and_labels(data: object, request: Request) -> bool:

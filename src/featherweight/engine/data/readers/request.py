@@ -8,8 +8,9 @@ from pathlib import Path
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Signature
+from featherweight.engine.data.embeddings import embeds_text
 from featherweight.engine.data.fitting import LABEL_NAMES, listing, match_names
-from featherweight.engine.data.preprocessor import ImageEncoder, Preprocessor, TextEncoder
+from featherweight.engine.data.preprocessor import ImageEncoder, Preprocessor, TextEncoder, WordEncoder
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,14 @@ class Request:
         return self.preprocessor is not None and self.preprocessor.encode_text is not None
 
     @property
+    def takes_words(self) -> bool:
+        return self.preprocessor is not None and self.preprocessor.encode_words is not None
+
+    @property
+    def embeds_text(self) -> bool:
+        return embeds_text(*([spec.name for spec in ends] for ends in (self.signature.inputs, self.signature.outputs)))
+
+    @property
     def takes_strings(self) -> bool:
         """Whether the model itself reads strings, as scikit-learn's exports do."""
         return any(spec.dtype.kind in "OU" for spec in self.signature.inputs)
@@ -34,6 +43,12 @@ class Request:
         if self.preprocessor is None or self.preprocessor.encode_text is None:
             raise self._no_encoder(source, "text", "tokenizer")
         return self.preprocessor.encode_text
+
+    def word_encoder(self, source: str) -> WordEncoder:
+        self.text_encoder(source)
+        if self.preprocessor is None or self.preprocessor.encode_words is None:
+            raise InputError(f"Found tagged words in {source}, but the model is no token classifier. Give it texts.")
+        return self.preprocessor.encode_words
 
     def image_encoder(self, source: str) -> ImageEncoder:
         if self.preprocessor is None or self.preprocessor.encode_images is None:
@@ -50,7 +65,8 @@ class Request:
         """Which of the named arrays holds the labels."""
         if self.label_column is None:
             taken = {spec.name for spec in self.signature.inputs}
-            return next((name for name in names if name.lower() in LABEL_NAMES and name not in taken), None)
+            usual = (*LABEL_NAMES, "score") if self.embeds_text else LABEL_NAMES
+            return next((name for name in names if name.lower() in usual and name not in taken), None)
         if self.label_column not in names:
             raise InputError(f"--label-column names {self.label_column!r}, but {source} has {listing(names)}.")
         return self.label_column

@@ -104,8 +104,8 @@ def _only_label(table: Table, found: list[str]) -> str:
     return found[0]
 
 
-def text_columns(table: Table, label: str | None) -> list[str]:
-    """The one column of text, or a pair with customary names."""
+def text_columns(table: Table, label: str | None, *, any_pair: bool = False) -> list[str]:
+    """The one column of text, or a pair. Where its order matters, it must have customary names."""
     found = [name for name in table.others([label]) if not table.is_numeric(name)]
     by_name = {plain(name): name for name in found}
     for pair in _PAIR_NAMES:
@@ -114,7 +114,7 @@ def text_columns(table: Table, label: str | None) -> list[str]:
     prose = [
         name for name in found if plain(name) in _TEXT_NAMES or _mostly(" " in cell for cell in table.columns[name])
     ]
-    if len(prose or found) != 1:
+    if len(prose or found) != 1 and not (any_pair and len(prose or found) == 2):
         raise InputError(
             f"Expected one column of text in {table.source}, but found {listing(prose or found)} "
             f"among {listing(table.columns)}. Name the column, or a pair, with --input-columns."

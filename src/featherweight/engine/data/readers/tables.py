@@ -16,8 +16,10 @@ from featherweight.engine.data.readers.delimited import parse_delimited
 from featherweight.engine.data.readers.features import feature_arrays
 from featherweight.engine.data.readers.iterables import open_iterable
 from featherweight.engine.data.readers.request import Request
+from featherweight.engine.data.readers.sentences import open_sentences
 from featherweight.engine.data.readers.table import Table, evident_label, named_label, plain, text_columns
 from featherweight.engine.data.readers.text import TextRows, read_lines
+from featherweight.engine.data.readers.words import WORD_NAMES, open_records, word_column
 
 
 def open_delimited(path: Path, request: Request) -> Rows:
@@ -26,7 +28,10 @@ def open_delimited(path: Path, request: Request) -> Rows:
 
 def open_jsonl(path: Path, request: Request) -> Rows:
     records = {number: _record(line, number, path) for number, line in enumerate(read_lines(path), 1) if line.strip()}
-    lists = {name for name, value in next(iter(records.values()), {}).items() if isinstance(value, list)}
+    first = next(iter(records.values()), {})
+    if request.takes_words and (column := word_column(first, request)):
+        return open_records(records, column, request, str(path))
+    lists = {name for name, value in first.items() if isinstance(value, list)}
     if lists and (not request.takes_text or all(spec.name in lists for spec in request.signature.inputs)):
         return open_iterable(records.values(), replace(request, limit=None), str(path))
     return open_table(Table.from_records(str(path), list(records.values()), list(records)), request)
@@ -69,11 +74,20 @@ def _is_remark(table: Table, name: str, label: str | None) -> bool:
     return not table.is_numeric(name) and (label is not None or any(" " in cell for cell in table.columns[name]))
 
 
-def _text_rows(table: Table, inputs: list[str], request: Request) -> TextRows:
+def _text_rows(table: Table, inputs: list[str], request: Request) -> Rows:
     if len(inputs) > 2:
         raise InputError(f"A tokenizer takes one text or a pair, but --input-columns names {len(inputs)} columns.")
+    if request.embeds_text:
+        return open_sentences(table, inputs, request)
     label = named_label(table, inputs, request)
     inputs = inputs or text_columns(table, label)
+    if request.takes_words:
+        if request.label_column or plain(inputs[0]) in WORD_NAMES:
+            raise InputError(
+                f"A token classifier reads only plain texts from a table such as {table.source}. "
+                'Give tags in a CoNLL file, or in JSONL lines like {"tokens": ["to", "Oslo"], "tags": ["O", "B-LOC"]}.'
+            )
+        return TextRows([table.columns[name] for name in inputs], None, request, table.source)
     if label is None:
         label = evident_label(table, inputs, request)
     return TextRows([table.columns[name] for name in inputs], _labels(table, label, request), request, table.source)

@@ -11,6 +11,7 @@ import numpy as np
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
+from featherweight.engine.data.dataset import PairRows
 from featherweight.engine.data.fitting import fit_encoded
 from featherweight.engine.data.readers.request import Request
 
@@ -38,6 +39,16 @@ class TextRows:
 
     def describe(self, index: int) -> str:
         return " | ".join(column[index] for column in self._columns)
+
+
+def text_rows(
+    columns: Sequence[Sequence[str]], labels: np.ndarray | None, request: Request, source: str
+) -> TextRows | PairRows:
+    """A classifier reads a pair as one input, and an embedding model reads each side alone."""
+    if len(columns) == 1 or not request.embeds_text:
+        return TextRows(columns, labels, request, source)
+    sides = [text for pair in zip(*columns, strict=True) for text in pair]
+    return PairRows(TextRows([sides], None, request, source), labels)
 
 
 def read_lines(path: Path) -> list[str]:

@@ -1,0 +1,53 @@
+"""Spearman's correlation of pairs' cosines with their scores."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.signature import Arrays
+from featherweight.engine.data.metrics.scorer import Evidence, Scorer, counterpart, ratio
+
+
+class Spearman(Scorer):
+    """The first output is [pair, side, channel]. A row's statistics: its cosine and its label.
+
+    Ranks depend on all the rows, so unlike other scorers this one takes the rows themselves, and not their sum.
+    """
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._name, labels = next(iter(evidence.first)), evidence.labels
+        if labels is None or labels.size != len(labels):
+            raise InputError("Expected one score for each pair. Name their column with --label-column.")
+        if len(np.unique(labels)) < 2:
+            raise InputError(
+                f"Expected pairs with different scores, found only {labels.flat[0]:g}. "
+                "Add dissimilar pairs, or use --metric cosine."
+            )
+
+    def statistics(self, outputs: Arrays, reference: Arrays, labels: np.ndarray | None, size: int) -> np.ndarray:
+        assert labels is not None
+        left, right = counterpart(outputs, reference, self._name).astype(np.float64).swapaxes(0, 1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            cosines = ratio((left * right).sum(1), np.sqrt((left**2).sum(1) * (right**2).sum(1)))
+        return np.stack([cosines, labels.ravel()], axis=1)
+
+    def score(self, totals: np.ndarray) -> np.ndarray:
+        """Of [row, statistic], or of one row."""
+        lines = np.atleast_2d(totals)
+        return self.resampled(lines, np.ones((1, len(lines))))[0]
+
+    def resampled(self, lines: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The score of each sample, which takes each row so many times. `counts` is [sample, row]."""
+        if not np.isfinite(lines).all():
+            return np.full(len(counts), -np.inf)
+        left, right = (_centred_ranks(column, counts) for column in lines.T)
+        spreads = (counts * left**2).sum(1) * (counts * right**2).sum(1)
+        return ratio((counts * left * right).sum(1), np.sqrt(spreads))
+
+
+def _centred_ranks(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Ties share the mean of their ranks. One sort serves every sample."""
+    _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
+    tied = np.add.reduceat(counts[:, np.argsort(values)], ties.cumsum() - ties, axis=1)
+    return (tied.cumsum(1) - tied / 2)[:, place] - counts.sum(1, keepdims=True) / 2

@@ -1,0 +1,34 @@
+"""A table for an embedding model: single texts, or pairs with a score of their similarity."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.signature import Signature, TensorSpec
+from featherweight.engine.data.dataset import PairRows
+from featherweight.engine.data.fitting import listing
+from featherweight.engine.data.readers.features import feature_arrays
+from featherweight.engine.data.readers.request import Request
+from featherweight.engine.data.readers.table import Table, named_label, plain, text_columns
+from featherweight.engine.data.readers.text import TextRows, text_rows
+
+_SCORE_NAMES = ("score", "similarity", "similarityscore", "relatedness", "relatednessscore")
+_SCORES = Signature((TensorSpec("scores", np.dtype(np.float64), ("pairs",)),), ())
+
+
+def open_sentences(table: Table, inputs: list[str], request: Request) -> TextRows | PairRows:
+    label = named_label(table, inputs, request)
+    inputs = inputs or text_columns(table, label, any_pair=True)
+    if request.label_column is None:
+        label = _score_column(table, inputs, label) if len(inputs) == 2 else None
+    scores = None if label is None else feature_arrays(table, [label], _SCORES)["scores"]
+    return text_rows([table.columns[name] for name in inputs], scores, request, table.source)
+
+
+def _score_column(table: Table, inputs: list[str], label: str | None) -> str | None:
+    numeric = [name for name in table.others(inputs) if table.is_numeric(name)]
+    found = [name for name in numeric if plain(name) in _SCORE_NAMES] or ([label] if label in numeric else numeric)
+    if len(found) > 1:
+        raise InputError(f"The scores of {table.source} could be {listing(found)}. Choose with --label-column.")
+    return found[0] if found else None

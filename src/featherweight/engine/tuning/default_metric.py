@@ -1,0 +1,56 @@
+"""The metric for a user who named none, where the kind of model or of data suggests a better one than the usual."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.signature import Arrays
+from featherweight.engine.data.dataset import Dataset
+from featherweight.engine.data.embeddings import embeds_text
+from featherweight.engine.data.metrics import Evidence
+from featherweight.engine.data.metrics.classifier import Classifier
+from featherweight.engine.data.metrics.entities import names_entities
+from featherweight.engine.data.padding import is_per_token
+from featherweight.engine.tuning.budget import DEFAULT_FLOORS, Budget
+
+
+def suited_to_data(budget: Budget, dataset: Dataset, class_names: Sequence[str] | None) -> Budget:
+    labels = dataset.labels
+    if budget.metric == "spearman" and not dataset.has_pairs:
+        raise InputError(
+            "Expected pairs for spearman: an embedding model with a table of two texts and a score, "
+            "or arrays of the shape [pairs, 2, ...] with one label a pair. For single rows, use --metric cosine."
+        )
+    if not budget.is_default or labels is None:
+        return budget
+    if dataset.has_pairs:
+        return replace(budget, metric="spearman", is_default=False)
+    if labels.ndim == 2 and names_entities(class_names):  # most words are no entity, so accuracy would hide much
+        return replace(budget, metric="entity_f1", is_default=False)
+    return budget
+
+
+def suited_to_outputs(budget: Budget, inputs: Arrays, outputs: Arrays, size: int) -> Budget:
+    """From the original's first batch."""
+    if budget.is_default and embeds_text(inputs, outputs):
+        floor = DEFAULT_FLOORS["cosine"] if budget.metric == "sqnr" else budget.min_score
+        return replace(budget, metric="cosine", min_score=floor, guessed=False, is_default=False)
+    if budget.guessed and budget.metric == "agreement":
+        _require_classifier(inputs, outputs, size)
+    return budget
+
+
+def _require_classifier(inputs: Arrays, outputs: Arrays, size: int) -> None:
+    name, output = next(iter(outputs.items()))
+    try:
+        if Classifier(Evidence([outputs], size)).is_evident or ("logit" in name and is_per_token(output, inputs)):
+            return
+    except InputError:
+        pass
+    raise InputError(
+        "Without labels, --max-drop limits how many answers change. Expected a classifier, found the output "
+        f"{name}: {output.dtype}{list(output.shape)}. Use --min-score 20 (SQNR in dB) instead, or --metric agreement "
+        "if these are class scores."
+    )
