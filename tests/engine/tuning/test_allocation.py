@@ -3,7 +3,7 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
-from featherweight.engine.tuning.allocation import allocate
+from featherweight.engine.tuning.allocation import Merging, allocate
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -24,3 +24,31 @@ def test_no_combination_saves_more_for_less_harm(seed):
         assert allocation.harm == pytest.approx(total(harms, allocation.widths.values()))
         assert allocation.saving == pytest.approx(total(savings, allocation.widths.values()), abs=0.01)
         assert not (every[every[:, 0] > allocation.saving + 0.01, 1] < allocation.harm).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fewer_tokens_scale_later_savings_and_rivals_exclude_each_other(seed):
+    rng, counts, names = np.random.default_rng(seed), [3, 2, 1], ["a", "early", "rank", "b", "late", "c"]
+    harms, savings = (
+        {name: dict(zip(counts, np.cumsum([0, *rng.random(2) / 4]), strict=True)) for name in names} for _ in range(2)
+    )
+    merging = Merging(["early", "late"], {3: 1, 2: 0.7, 1: 0.4}, toll=0.02)
+
+    def outcome(widths):
+        tokens, saving, harm = 3, 0, 0
+        for name, width in widths.items():
+            if name not in merging.names:
+                saving, harm = saving + savings[name][width] * merging.scales[tokens], harm + harms[name][width]
+            elif width < tokens:
+                saving += savings[name][width] - savings[name][tokens] - merging.toll * merging.scales[tokens]
+                tokens, harm = width, harm + harms[name][width] - harms[name][tokens]
+        return saving, harm
+
+    found = allocate(harms, savings, merging, {"b": ["rank"]})
+    tables = [dict(zip(names, widths, strict=True)) for widths in product(counts, repeat=6)]
+    every = np.array([outcome(x) for x in tables if 3 in (x["b"], x["rank"])])
+    assert found[-1].saving == pytest.approx(every[:, 0].max(), abs=0.005)
+    for allocation in found:
+        assert 3 in (allocation.widths["b"], allocation.widths["rank"])
+        assert (allocation.saving, allocation.harm) == pytest.approx(outcome(allocation.widths), abs=0.005)
+        assert not (every[every[:, 0] > allocation.saving + 0.005, 1] < allocation.harm - 1e-9).any()

@@ -96,6 +96,11 @@ class Layer:
     def taps(self) -> int:
         return math.prod(self.window.kernel) if self.window else 1
 
+    @property
+    def output_window(self) -> Window | None:
+        """Reads its output as vectors."""
+        return self.window and Window.pointwise(len(self.window.kernel))
+
     def modes_from(self, mode: Mode) -> tuple[Mode, ...]:
         """That mode, and the gentler ones that the layer can step back to."""
         return (mode, "float") if mode in HALF_MODES else self.modes[self.modes.index(mode) :]
@@ -130,6 +135,24 @@ class Bundle:
         return *self.makers, self.name
 
 
+@dataclass(frozen=True)
+class Merge:
+    """A place after an attention, from which the model can go on with fewer tokens."""
+
+    name: str
+    layer: str
+    """The one that reads the attention's output."""
+    reads: tuple[str, ...]
+    """The tensors by which the tokens are chosen."""
+    later: tuple[str, ...]
+    """The layers that then have less to do."""
+
+
+def first_factor(layer: str) -> str:
+    """The name of the first of the two layers that replace one. The second keeps the old name."""
+    return f"{layer}/factor"
+
+
 def unit_channels(units: np.ndarray, width: int) -> np.ndarray:
     return (units[:, None] * width + np.arange(width)).ravel()
 
@@ -153,6 +176,7 @@ class Graph:
     """For an output that joins several tensors: each element's part number, broadcastable against it."""
     bundles: Callable[[], Sequence[Bundle]] = tuple
     """Finds them, in execution order."""
+    merges: Callable[[], Sequence[Merge]] = tuple
 
     @cached_property
     def readers(self) -> dict[str, list[Node]]:

@@ -56,7 +56,7 @@ class Recipe:
     rounding: Rounding = "nearest"
     correct_bias: bool = False
     cuts: dict[str, int] = field(default_factory=dict)
-    """How many units each bundle keeps, by its name. One that is not listed stays whole."""
+    """By name: the units that a bundle keeps, a layer's rank, or the percent of tokens that go on from a place."""
     distilled: int = 0
     """How many steps of distillation follow the cuts."""
 

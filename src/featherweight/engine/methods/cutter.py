@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from featherweight.engine.core.window import Window
 from featherweight.engine.data.output_spool import OutputSpool
 from featherweight.engine.methods.calibration import Batches, vectors_of
 from featherweight.engine.methods.cut_order import CutOrder, cut_order, widths
+from featherweight.engine.methods.dial import Dial
 from featherweight.engine.methods.moments import Moments, solve
 
 # For each bundle, from the whole stream.
@@ -47,6 +48,10 @@ class Cutter:
     def order(self, name: str) -> CutOrder:
         return self._observed[0][name].order
 
+    def dial(self, name: str) -> Dial:
+        bundle, errors = self.bundles[name], lambda: self.order(name).errors
+        return Dial(name, bundle.kind, bundle.layers, widths(bundle), errors, partial(self._tried, name))
+
     def cut(self, counts: Mapping[str, int]) -> Rewrite:
         """Without the repair, so it is good only for timing."""
         arrays = {f"{name}/kept": self.order(name).kept(count) for name, count in counts.items()}
@@ -70,7 +75,21 @@ class Cutter:
                 model = model.rewritten([Rewrite("refit", tensors=self._store.put(arrays))], self._store)
         return (rewrite, Rewrite("refit", tensors=self._store.put(fitted))) if fitted else (rewrite,)
 
-    def stand_in(self, name: str, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _tried(self, name: str, counts: Sequence[int], batches: Sequence[Arrays]) -> Iterator[Arrays]:
+        layer = self.model.graph.layers[name]
+        axis = 1 if layer.window else -1
+
+        def with_stand_ins(count: int) -> Iterator[Arrays]:
+            matrix, offset = self._stand_in(name, count)
+            used = np.flatnonzero(matrix.any(1))
+            matrix = matrix[used]
+            for batch in batches:
+                changed = np.tensordot(batch[layer.input].take(used, axis), matrix, (axis, 0)) + offset
+                yield batch | {layer.input: np.ascontiguousarray(np.moveaxis(changed, -1, axis))}
+
+        return self.model.stream(self.model.graph.outputs, (x for count in counts for x in with_stand_ins(count)))
+
+    def _stand_in(self, name: str, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The matrix and the offset that replace the cut channels by their best guess from the kept ones."""
         study = self._observed[0][name]
         kept, matrix = unit_channels(study.order.kept(count), self.bundles[name].width), np.zeros_like(study.covariance)
@@ -111,7 +130,7 @@ class Cutter:
 
     def _sample(self, tensors: Arrays, name: str, layer: Layer, batch: int, window: Window | None = None) -> np.ndarray:
         """A layer's input and output give vectors at the same places, whichever model they come from."""
-        window = window or (layer.window and Window.pointwise(len(layer.window.kernel)))
+        window = window or layer.output_window
         quota = math.ceil(_VECTORS / self._batches.count)
         return vectors_of(tensors, name, window, 1, quota, np.random.default_rng(batch))[0]
 

@@ -54,7 +54,9 @@ class Moments:
             self._products = np.zeros((self._width, vectors.shape[1]), np.float32)
         vectors -= self._shift
         self._total = self._total + vectors.sum(0, np.float64)
-        self._products += vectors[:, : self._width].T @ vectors
+        inputs, targets = np.hsplit(vectors, [self._width])
+        self._products[:, : self._width] += inputs.T @ inputs  # NumPy halves the work of a product with itself
+        self._products[:, self._width :] += inputs.T @ targets
         self.count += len(vectors)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import islice, takewhile
 
+from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.progress import Progress
@@ -14,6 +15,7 @@ from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
 from featherweight.engine.methods.calibration import Batches
 from featherweight.engine.methods.cutter import Cutter
+from featherweight.engine.methods.dials import Dials
 from featherweight.engine.methods.equalize import equalizing_scales
 from featherweight.engine.methods.smooth import smoothing_scales
 from featherweight.engine.methods.stage import Stage
@@ -34,7 +36,7 @@ class Planner:
     ) -> None:
         """`fitting` is what cuts are chosen and repaired on, if not on `batches`."""
         self.store, self._fitting, self.tutor = store, fitting or batches, tutor
-        self._cutters: dict[tuple[Rewrite, ...], Cutter] = {}
+        self._dials: dict[tuple[Rewrite, ...], Dials] = {}
         self._cuts: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
         self._source, self._batches, self._target, self._progress = source, batches, target, progress
         self._stages: dict[tuple[Rewrite, ...], Stage] = {(): Stage(model, (), batches, target, store, progress)}
@@ -56,15 +58,33 @@ class Planner:
         return self._after(rewrites + self._rescalings[key])
 
     def cutter(self, recipe: Recipe) -> Cutter:
+        return self.dials(recipe).cutter
+
+    def dials(self, recipe: Recipe) -> Dials:
         early = self._split(recipe)[0]
-        if early not in self._cutters:
-            self._cutters[early] = Cutter(self._after(early).model, self._fitting, self.store, self._progress)
-        return self._cutters[early]
+        if early not in self._dials:
+            self._dials[early] = Dials(self._after(early).model, self._fitting, self.store, self._progress)
+        return self._dials[early]
+
+    def check(self, recipe: Recipe) -> None:
+        """Refuses a recipe that was made for another model, or badly edited."""
+        advice = "leave --plan out to search afresh."
+        modes = {name: x.modes for name, x in self._after(recipe.rewrites).model.graph.layers.items()}
+        if recipe.cuts:
+            if problem := self.dials(recipe).problem_with(recipe.cuts):
+                raise InputError(f"The plan {problem}. Edit it, or {advice}")
+            modes |= {first: modes.get(name, ()) for name, first in self.dials(recipe).factors(recipe.cuts).items()}
+        for name, choice in recipe.layers.items():
+            if choice.mode not in modes.get(name, ()):
+                raise InputError(
+                    f"The plan has a {choice.mode} layer {name}, and this model has none. "
+                    f"A plan fits only models exported like its own; {advice}"
+                )
 
     def draft(self, recipe: Recipe) -> tuple[Artifact, Graph]:
         """A file that is as fast as the recipe's, made in a moment and with no care for its results."""
-        cutter = self.cutter(recipe)
-        model = cutter.model.rewritten([cutter.cut(recipe.cuts), *self._split(recipe)[1]], self.store)
+        dials = self.dials(recipe)
+        model = dials.model.rewritten([*dials.rewrites(recipe.cuts, repair=False), *self._split(recipe)[1]], self.store)
         batches = Batches(1, lambda: islice(self._batches.read(), 1))
         stage = Stage(model, (), batches, self._target, self.store, self._progress)
         recipe = Recipe(layers=recipe.layers)
@@ -82,7 +102,7 @@ class Planner:
             return recipe.rewrites
         early, late = self._split(recipe)
         if (key := (early, *recipe.cuts.items())) not in self._cuts:
-            self._cuts[key] = self.cutter(recipe).repaired(recipe.cuts)
+            self._cuts[key] = self.dials(recipe).rewrites(recipe.cuts)
         cut = early + self._cuts[key]
         if recipe.distilled and self.tutor:
             cut += self.tutor.taught(self._after(early).model, self._after(cut).model, recipe)

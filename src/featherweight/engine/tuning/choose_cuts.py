@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.methods.dial import Dial
 from featherweight.engine.tuning.allocation import Allocation, allocate
 from featherweight.engine.tuning.cut_harms import measure_cut_harms
 from featherweight.engine.tuning.cut_savings import size_savings, time_savings
@@ -18,6 +19,8 @@ _MOST_CANDIDATES = 6
 _FIRST_DB = 20
 # One candidate is trusted to say this much about how far to move, and the next aims a little short of the limit.
 _WIDEST_STEP, _AIM = 8.0, 0.9
+# Each layer's ranks cost a pass to measure, so only the most promising layers get one.
+_MOST_FACTORED = 8
 
 
 @dataclass(frozen=True)
@@ -29,26 +32,21 @@ class CutOptions:
 
 def choose_cuts(bench: Workbench, space: Space, recipe: Recipe) -> CutOptions | None:
     """Returns None if the model has nothing to cut. The layers keep the modes and the methods of `recipe`."""
-    cutter = bench.planner.cutter(recipe)
-    layers = cutter.model.graph.layers
-    names = [x.name for x in cutter.bundles.values() if not any(space.rule_for(layers[name]) for name in x.layers)]
-    if not names:
+    dials = bench.planner.dials(recipe)
+    if not (worthwhile := _worth_measuring(bench, space, recipe)):
         return None
-    harms = measure_cut_harms(cutter, names, bench.samples.cut_probe, bench.progress)
-    savings = (time_savings if bench.goal.kind == "speed" else size_savings)(bench, recipe, names)
-    options = [x for x in allocate(harms, savings) if _gain(x) > TIMING_NOISE]
-
-    def with_cuts(allocation: Allocation) -> Recipe:
-        cuts = {name: count for name, count in allocation.widths.items() if count < cutter.bundles[name].units}
-        return replace(recipe, cuts=cuts)
-
-    offered = CutOptions(options, with_cuts)
+    harms = measure_cut_harms(dials.model, worthwhile, bench.samples.cut_probe, bench.progress)
+    if not (usable := [dial for dial in worthwhile if dial.name in harms]):
+        return None
+    savings, merging = (time_savings if bench.goal.kind == "speed" else size_savings)(bench, recipe, usable)
+    options = [x for x in allocate(harms, savings, merging, dials.rivals(harms)) if _gain(x) > TIMING_NOISE]
+    offered = CutOptions(options, lambda allocation: dials.turned(recipe, allocation.widths))
     aim = 10 ** (-(bench.baseline.limit if bench.baseline.metric == "sqnr" else _FIRST_DB) / 10)
     for _ in range(_MOST_CANDIDATES):
         if not options:
             break
         chosen = min(options, key=lambda option: abs(math.log(max(option.harm, 1e-30) / aim)))
-        candidate = bench.build(with_cuts(chosen), f"cuts that save {chosen.saving:.0%}")
+        candidate = bench.build(offered.recipe(chosen), f"cuts that save {chosen.saving:.0%}")
         if bench.verify(candidate):
             options = [option for option in options if _gain(option) > TIMING_NOISE * _gain(chosen)]
         else:
@@ -56,6 +54,17 @@ def choose_cuts(bench: Workbench, space: Space, recipe: Recipe) -> CutOptions | 
         aim = max(chosen.harm, 1e-30) * _room(bench, candidate)
         bench.discard_all_but()
     return offered
+
+
+def _worth_measuring(bench: Workbench, space: Space, recipe: Recipe) -> list[Dial]:
+    dials, for_speed = bench.planner.dials(recipe), bench.goal.kind == "speed"
+    layers, written = dials.model.graph.layers, bench.planner.stage(recipe).model.graph.layers
+    free = [x for x in dials.by_name.values() if not any(space.rule_for(layers[name]) for name in x.layers)]
+    # A layer that is joined to others later has no mode of its own to hand to its factors.
+    alone = [x.name for x in free if x.kind == "ranks" and x.layers[0] in written]
+    promise = {name: dials.factorer.promise(name, for_speed) for name in alone}
+    factored = sorted(filter(promise.__getitem__, alone), key=promise.__getitem__)[-_MOST_FACTORED:]
+    return [x for x in free if {"ranks": x.name in factored, "tokens": for_speed}.get(x.kind, True)]
 
 
 def _gain(allocation: Allocation) -> float:

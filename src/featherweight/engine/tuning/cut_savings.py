@@ -1,17 +1,21 @@
-"""What each width of each bundle saves, as a share of the uncut candidate's time or size."""
+"""What each width of each dial saves, as a share of the uncut candidate's time or size."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from featherweight.engine.core.graph import Bundle, Graph
+from featherweight.engine.core.graph import Bundle, Graph, first_factor
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.methods.cut_order import widths
+from featherweight.engine.methods.dial import Dial
+from featherweight.engine.methods.factorer import work_left
+from featherweight.engine.tuning.allocation import Merging
 from featherweight.engine.tuning.layer_times import layer_times
+from featherweight.engine.tuning.token_savings import token_savings, token_trials
 from featherweight.engine.tuning.workbench import Workbench
 
 Savings = dict[str, dict[int, float]]
@@ -21,50 +25,88 @@ _TIMED_SHARES = 0.5, 0.125
 _LEAST = 0.25
 
 
-def size_savings(bench: Workbench, recipe: Recipe, names: Collection[str]) -> Savings:
-    cutter = bench.planner.cutter(recipe)
-    layers, savings = cutter.model.graph.layers, {}
+@dataclass(frozen=True)
+class _Timed:
+    """A real file. Its times are shares of the uncut file's."""
+
+    cuts: Mapping[str, int]
+    graph: Graph
+    total: float
+    layers: dict[str, float]
+
+
+def size_savings(bench: Workbench, recipe: Recipe, dials: Sequence[Dial]) -> tuple[Savings, Merging]:
+    layers, savings = bench.planner.dials(recipe).model.graph.layers, {}
     total = sum(layer.parameters for layer in layers.values())
-    for name in names:
-        bundle = cutter.bundles[name]
-        share = sum(layers[layer].parameters for layer in bundle.layers) / total
-        savings[name] = {count: share * (1 - count / bundle.units) for count in widths(bundle)}
-    return savings
+    for dial in dials:
+        share, layer = sum(layers[name].parameters for name in dial.layers) / total, layers[dial.layers[0]]
+        left = {x: work_left(layer, x) if dial.kind == "ranks" else x / dial.widths[0] for x in dial.widths}
+        savings[dial.name] = {width: share * (1 - part) for width, part in left.items()}
+    return savings, Merging()
 
 
-def time_savings(bench: Workbench, recipe: Recipe, names: Collection[str]) -> Savings:
-    """From real files with every bundle cut alike, on the deployment's threads, batch and lengths.
+def time_savings(bench: Workbench, recipe: Recipe, dials: Sequence[Dial]) -> tuple[Savings, Merging]:
+    """From real files with all dials of a kind turned alike, on the deployment's threads, batch and lengths.
 
     A race gives each file's time, and the runtime's profile shares it out. Other widths are interpolated.
     """
-    cutter = bench.planner.cutter(recipe)
-    bundles, graph = [cutter.bundles[name] for name in names], cutter.model.graph
-    tables = [{x.name: _nearest_width(x, share) for x in bundles} for share in (1, *_TIMED_SHARES)]
-    drafts = [bench.planner.draft(replace(recipe, cuts=cuts)) for cuts in tables]
+    every = bench.planner.dials(recipe)
+    bundles = [every.cutter.bundles[x.name] for x in dials if x.name in every.cutter.bundles]
+    merges = [every.merges[x.name] for x in dials if x.kind == "tokens"]
+    factored, graph = [x for x in dials if x.kind == "ranks"], every.model.graph
+    narrowed = [{x.name: _nearest_width(x, share) for x in bundles} for share in _TIMED_SHARES if bundles]
+    ranked = [{x.name: x.widths[(len(x.widths) + 1) // 2] for x in factored}] * bool(factored)
+    whole, *timed = _time(bench, recipe, [{}, *narrowed, *ranked], token_trials(merges))
+    savings, merging = token_savings(merges, graph, [x.total for x in timed[len(narrowed) + len(ranked) :]])
+    savings |= _bundle_savings(bundles, graph, [whole, *timed[: len(narrowed)]]) if bundles else {}
+    savings |= {dial.name: _rank_savings(dial, whole, timed[len(narrowed)]) for dial in factored}
+    return {dial.name: savings[dial.name] for dial in dials}, merging
+
+
+def _time(
+    bench: Workbench, recipe: Recipe, profiled: list[dict[str, int]], others: list[dict[str, int]]
+) -> list[_Timed]:
+    tables, dials, timed = profiled + others, bench.planner.dials(recipe), []
+    drafts = [bench.planner.draft(dials.turned(recipe, cuts)) for cuts in tables]
     try:
-        timings, times = bench.race(*(artifact for artifact, _ in drafts)), []
-        for (artifact, drafted), timing in zip(drafts, timings, strict=True):
-            kernels = bench.kernels(artifact)
+        timings = bench.race(*(artifact for artifact, _ in drafts))
+        for cuts, (artifact, graph), timing in zip(tables, drafts, timings, strict=True):
+            kernels = bench.kernels(artifact) if cuts in profiled else []
             scale = 1 / timing.speedup / (sum(kernel.milliseconds for kernel in kernels) or 1)
-            by_bundle = _by_bundle(bundles, graph, drafted, layer_times(drafted, kernels)) * scale
-            times.append((by_bundle, 1 / timing.speedup - by_bundle.sum()))
+            layers = {name: scale * time for name, time in layer_times(graph, kernels).items()}
+            timed.append(_Timed(cuts, graph, 1 / timing.speedup, layers))
     finally:
         for artifact, _ in drafts:
             artifact.delete()
+    return timed
+
+
+def _bundle_savings(bundles: list[Bundle], graph: Graph, timed: list[_Timed]) -> Savings:
+    own = np.array([_by_bundle(bundles, graph, x.graph, x.layers) for x in timed])
+    rest = np.array([x.total for x in timed]) - own.sum(1)
     # What shrinks outside the layers, such as activations and attention itself, goes by the values that pass.
     values = np.array([x.units * x.width * graph.layers[x.name].positions for x in bundles], float)
-    saved = np.array([times[0][0] - own + max(times[0][1] - rest, 0) * values / values.sum() for own, rest in times])
-    savings = {}
+    saved, savings = own[0] - own + np.outer((rest[0] - rest).clip(0), values / values.sum()), {}
     for index, bundle in enumerate(bundles):
-        known = {cuts[bundle.name]: saved[row, index] for row, cuts in reversed(list(enumerate(tables)))}
-        known[0] = saved[-1, index] + times[-1][0][index]
+        known = {
+            x.cuts.get(bundle.name, bundle.units): saved[row, index] for row, x in reversed(list(enumerate(timed)))
+        }
+        known[0] = saved[-1, index] + own[-1, index]
         counts = np.array(widths(bundle))
         found = np.interp(counts, *zip(*sorted(known.items()), strict=True))
-        least = _LEAST * times[0][0][index] * (1 - counts / bundle.units)
+        least = _LEAST * own[0, index] * (1 - counts / bundle.units)
         savings[bundle.name] = dict(
             zip(counts.tolist(), np.maximum.accumulate(found.clip(least)).tolist(), strict=True)
         )
     return savings
+
+
+def _rank_savings(dial: Dial, whole: _Timed, factored: _Timed) -> dict[int, float]:
+    """Time goes with the work, and the second kernel has a cost of its own."""
+    layer = whole.graph.layers[name := dial.layers[0]]
+    before, after = whole.layers[name], factored.layers[name] + factored.layers[first_factor(name)]
+    extra = max(after - before * work_left(layer, factored.cuts[dial.name]), 0)
+    return {rank: max(before * (1 - work_left(layer, rank)) - extra, 0) for rank in dial.widths}
 
 
 def _nearest_width(bundle: Bundle, share: float) -> int:

@@ -26,6 +26,7 @@ from featherweight.engine.backends.onnx.edit import (
     subgraphs,
 )
 from featherweight.engine.backends.onnx.rewrites.rescaling import absorbing_path
+from featherweight.engine.backends.onnx.token_sites import find_token_sites
 from featherweight.engine.backends.onnx.tracing import LAYOUT, rearranged, traced
 from featherweight.engine.backends.onnx.weights import (
     bias_of,
@@ -70,7 +71,8 @@ def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
             nodes.append(Node(name_of(node), role, inputs, tuple(value.name or "" for value in node.outputs)))
     parts = {name_of(value): found for value in model.graph.outputs if (found := _parts(value)) is not None}
     bundles = lambda: [site.describe() for site in find_sites(model.graph)]  # noqa: E731
-    return Graph(tuple(nodes), layers, tuple(map(name_of, model.graph.outputs)), parts, bundles)
+    merges = lambda: [site.describe() for site in find_token_sites(model.graph)]  # noqa: E731
+    return Graph(tuple(nodes), layers, tuple(map(name_of, model.graph.outputs)), parts, bundles, merges)
 
 
 def _layer(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> Layer:

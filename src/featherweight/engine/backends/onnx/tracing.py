@@ -47,8 +47,16 @@ def _is_used_tensor(value: ir.Value) -> bool:
 
 
 def annotate(model: ir.Model, shapes: dict[str, tuple[int, ...]]) -> None:
-    for value in (*model.graph.inputs, *(value for node in model.graph for value in node.outputs)):
+    for value in _tensors(model):
         set_traced(value, shapes.get(value.name or ""))
+
+
+def annotations(model: ir.Model) -> dict[str, tuple[int, ...]]:
+    return {str(value.name): shape for value in _tensors(model) if (shape := traced(value)) is not None}
+
+
+def _tensors(model: ir.Model) -> list[ir.Value]:
+    return [*model.graph.inputs, *(value for node in model.graph for value in node.outputs)]
 
 
 def set_traced(value: ir.Value, shape: Sequence[int] | None) -> None:

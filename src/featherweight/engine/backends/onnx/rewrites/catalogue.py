@@ -7,6 +7,7 @@ from collections.abc import Callable
 from featherweight.engine.backends.onnx.edit import Editor
 from featherweight.engine.backends.onnx.rewrites.attention import fuse_attention, simplify_attention
 from featherweight.engine.backends.onnx.rewrites.cutting import cut, refit
+from featherweight.engine.backends.onnx.rewrites.factoring import factor
 from featherweight.engine.backends.onnx.rewrites.fusion import (
     fuse_gelu,
     fuse_residual_norms,
@@ -16,6 +17,7 @@ from featherweight.engine.backends.onnx.rewrites.fusion import (
 from featherweight.engine.backends.onnx.rewrites.merging import merge_products
 from featherweight.engine.backends.onnx.rewrites.rescaling import rescale_channels
 from featherweight.engine.backends.onnx.rewrites.selection import select_early
+from featherweight.engine.backends.onnx.rewrites.token_merging import merge_tokens
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.recipe import Rewrite
 from featherweight.engine.core.roles import OptionalRewrite
@@ -42,7 +44,15 @@ _PLAIN: dict[str, Callable[[Editor], bool]] = {
     "separate_residual_norms": separate_residual_norms,
     "fuse_gelu": fuse_gelu,
 }
-_COMPUTED = {"rescale_channels": rescale_channels, "cut": cut, "refit": refit}
+_COMPUTED = {
+    "rescale_channels": rescale_channels,
+    "cut": cut,
+    "refit": refit,
+    "factor": factor,
+    "merge_tokens": merge_tokens,
+}
+# After these, a model need not be traced again.
+KEEP_SHAPES = frozenset({"refit"})
 
 
 def apply_rewrite(editor: Editor, rewrite: Rewrite, store: TensorStore) -> bool:

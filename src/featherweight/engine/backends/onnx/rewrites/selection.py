@@ -85,7 +85,7 @@ def _region(graph: ir.Graph, selector: ir.Node) -> list[ir.Node]:
     members, seen, frontier = {selector}, {selector}, [-position[selector]]
     while frontier:  # latest first, so that a node is decided after all its readers
         node = nodes[-heapq.heappop(frontier)]
-        if node is selector or (_is_tokenwise(node) and _feeds_only(node.outputs[0], members)):
+        if node is selector or (is_tokenwise(node) and _feeds_only(node.outputs[0], members)):
             members.add(node)
             for earlier in set(node.predecessors()) - seen:
                 seen.add(earlier)
@@ -97,7 +97,7 @@ def _feeds_only(value: ir.Value, nodes: set[ir.Node]) -> bool:
     return not value.is_graph_output() and bool(value.uses()) and nodes.issuperset(value.consumers())
 
 
-def _is_tokenwise(node: ir.Node) -> bool:
+def is_tokenwise(node: ir.Node) -> bool:
     shape = traced(node.outputs[0])
     if shape is None or len(shape) < 3 or shape[_TOKENS] < 2 or len(node.outputs) > 1:
         return False
