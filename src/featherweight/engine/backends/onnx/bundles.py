@@ -35,6 +35,8 @@ class Stretch:
     makers: list[ir.Node] = field(default_factory=list)
     between: list[ir.Node] = field(default_factory=list)
     """Each keeps the channels apart."""
+    part: ir.Value | None = None
+    """If they start as one output of a Split: that output. The layer is then in the site's `joint`."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Site:
     stretches: tuple[Stretch, ...]
     """One, or those of an attention's query, key and value."""
     attention: Attention | None = None
+    joint: Stretch | None = None
+    """What computes the query, the key and the value side by side, if one layer does."""
 
     @property
     def residual(self) -> ir.Node | None:
@@ -54,7 +58,7 @@ class Site:
         return node if all(not is_constant(x) and traced(x) == traced(output) for x in node.inputs) else None
 
     def describe(self) -> Bundle:
-        makers = tuple(name_of(node) for stretch in self.stretches for node in stretch.makers)
+        makers = tuple(name_of(node) for x in ((self.joint,) if self.joint else self.stretches) for node in x.makers)
         result = (self.residual or bias_of(self.reader)[1]).outputs[0]
         ends = name_of(self.reader), makers, name_of(result), self.residual is not None
         if self.attention:
@@ -69,14 +73,39 @@ def find_sites(graph: ir.Graph) -> list[Site]:
     for node in graph:
         if not _is_dense(node) or only_reader(source := operand(node, 0)) is not node:
             continue
-        if (attention := attentions.get(source)) and op(node) == "MatMul":
-            ends = attention.query, attention.key, attention.value
-            found = [_stretch(end, "MatMul") for end in ends if only_reader(end)]
-            if len(set(ends)) == len(stretches := tuple(filter(None, found))) == 3:
-                sites.append(Site(node, stretches, attention))
-        elif stretch := _stretch(source, op(node)):
+        if (attention := attentions.get(_unturned(source))) and op(node) == "MatMul":
+            sites += filter(None, [_heads_site(node, attention)])
+        elif (stretch := _stretch(source, op(node))) and stretch.part is None:
             sites.append(Site(node, (stretch,)))
-    return sites
+    # A bundle's repair finds its reader's outputs in the next one's units, which a joint layer has three times.
+    bundle_readers = {site.reader for site in sites}
+    return [site for site in sites if not (site.joint and bundle_readers.intersection(site.joint.makers))]
+
+
+def _heads_site(reader: ir.Node, attention: Attention) -> Site | None:
+    ends = attention.query, attention.key, attention.value
+    stretches = tuple(filter(None, [_stretch(end, "MatMul") for end in ends if only_reader(end)]))
+    if not len(set(ends)) == len(stretches) == 3:
+        return None
+    parts = {stretch.part for stretch in stretches}
+    if parts == {None}:
+        return Site(reader, stretches, attention)
+    split = stretches[0].part and stretches[0].part.producer()
+    if split is None or parts != set(split.outputs) or any(stretch.makers for stretch in stretches):
+        return None
+    source = operand(split, 0)
+    joint = _stretch(source, "MatMul") if len(source.consumers()) == 1 else None
+    return Site(reader, stretches, attention, joint) if joint and joint.part is None else None
+
+
+def _unturned(value: ir.Value) -> ir.Value:
+    """A model that has its tokens first turns an attention's output."""
+    node = value.producer()
+    return operand(node, 0) if node and _turns_rows(node) and only_reader(operand(node, 0)) is node else value
+
+
+def _turns_rows(node: ir.Node) -> bool:
+    return op(node) == "Transpose" and list(attribute(node, "perm", ())) == [1, 0, 2]
 
 
 def channel_axis(operator: str, rank: int) -> int:
@@ -95,12 +124,14 @@ def _stretch(end: ir.Value, operator: str) -> Stretch | None:
     axis, stretch, values = channel_axis(operator, len(shape)), Stretch(), [end]
     for value in values:
         node = value.producer()
-        if node is None or value.is_graph_output() or len(node.outputs) > 1:
+        if node is None or value.is_graph_output() or (len(node.outputs) > 1 and op(node) != "Split"):
             return None
         if len(traced(value) or ()) != len(shape) or (traced(value) or ())[axis] != shape[axis]:
             return None
         if op(node) == operator and _is_dense(node):
             stretch.makers.append(node)
+        elif op(node) == "Split" and attribute(node, "axis", 0) in (axis, axis + len(shape)) and stretch.part is None:
+            stretch.part = value
         elif _keeps_channels_apart(node, operator, axis):
             stretch.between.append(node)
             values += [x for x in node.inputs if x is not None and not is_constant(x) and x not in values]
@@ -117,6 +148,7 @@ def _keeps_channels_apart(node: ir.Node, operator: str, axis: int) -> bool:
         shapes = [shape for value in node.inputs if (shape := constant_shape(value)) is not None]
         return all(math.prod(x) == 1 or (len(x) >= -axis and math.prod(x) == x[axis]) for x in shapes)
     if operator == "MatMul":
-        return op(node) == "Gather" and attribute(node, "axis", 0) == -2 and is_constant(node.inputs[1])
+        selects = op(node) == "Gather" and attribute(node, "axis", 0) == -2 and is_constant(node.inputs[1])
+        return selects or _turns_rows(node)
     is_depthwise = op(node) == "Conv" and is_product(node) and matrix_shape(node)[1] == 1
     return op(node) in _POOLS or (is_depthwise and (constant_shape(node.inputs[1]) or ())[1] == 1)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from featherweight.engine.backends.onnx.bundles import Site, Stretch, channel_axis, find_sites
-from featherweight.engine.backends.onnx.edit import Editor, array, constant_shape, name_of, op, optional_input
+from featherweight.engine.backends.onnx.edit import Editor, array, constant_shape, name_of, op, operand, optional_input
 from featherweight.engine.backends.onnx.rewrites.attention import write_plain
 from featherweight.engine.backends.onnx.tracing import traced
 from featherweight.engine.backends.onnx.weights import bias_of, from_matrix, set_bias
@@ -43,14 +43,32 @@ def _narrow(editor: Editor, site: Site, kept: np.ndarray) -> None:
     widths = (attention.head_size, attention.head_size, attention.value_size) if attention else (1,)
     for stretch, width in zip(site.stretches, widths, strict=True):
         _narrow_stretch(editor, stretch, operator, unit_channels(kept, width))
+    if site.joint:
+        _narrow_joint(
+            editor, site.joint, {x.part: unit_channels(kept, w) for x, w in zip(site.stretches, widths, strict=True)}
+        )
     _take(editor, site.reader, 1, unit_channels(kept, widths[-1]), axis=int(operator == "Conv"))
     if attention:
         mask, last = attention.mask, attention.output.producer()
         assert last is not None
         if mask is not None and len(shape := traced(mask) or ()) > 2 and shape[-3] > 1:
             mask = editor.before(last).add("Gather", mask, editor.integers(kept.tolist()), axis=-3)
-        attention.output.shape = None
+        attention.output.shape = operand(site.reader, 0).shape = None
         write_plain(editor, replace(attention, heads=len(kept), mask=mask))
+
+
+def _narrow_joint(editor: Editor, joint: Stretch, kept: dict[ir.Value | None, np.ndarray]) -> None:
+    """`kept` has the channels that stay of each output of the Split."""
+    split = next(part.producer() for part in kept if part is not None)
+    assert split is not None
+    starts = np.cumsum([0, *((traced(part) or ())[-1] for part in split.outputs[:-1])])
+    channels = [start + kept[part] for start, part in zip(starts, split.outputs, strict=True)]
+    _narrow_stretch(editor, joint, "MatMul", np.concatenate(channels))
+    split.attributes.pop("num_outputs", None)
+    split.resize_inputs(2)
+    split.replace_input_with(1, editor.integers(list(map(len, channels))))
+    for part in split.outputs:
+        part.shape = None
 
 
 def _narrow_stretch(editor: Editor, stretch: Stretch, operator: str, channels: np.ndarray) -> None:
