@@ -127,15 +127,13 @@ class _Labels:
         if len(label) != item.size:
             raise InputError(f"Expected one label per row, but {where} has {item.size} rows and {len(label)} labels.")
         mask = item.inputs.get(MASK) if isinstance(item.inputs, dict) else None
-        self._per_token &= (
-            mask is not None and label.dtype.kind == "i" and label.ndim == 2 and label.shape == mask.shape
-        )
+        self._per_token &= mask is not None and label.dtype.kind == "i" and np.atleast_2d(label).shape == mask.shape
         self._parts.append(label)
 
     def joined(self) -> np.ndarray | None:
-        if self._parts and self._per_token:
-            longest = max(part.shape[1] for part in self._parts)
-            self._parts = [np.pad(x, [(0, 0), (0, longest - x.shape[1])], constant_values=IGNORED) for x in self._parts]
+        if self._parts and self._per_token and (longest := max(part.shape[-1] for part in self._parts)) > 1:
+            rows = map(np.atleast_2d, self._parts)
+            self._parts = [np.pad(x, [(0, 0), (0, longest - x.shape[1])], constant_values=IGNORED) for x in rows]
         if not self._parts or len({part.shape[1:] for part in self._parts}) > 1:
             return None
         labels = np.concatenate(self._parts)[: self._request.limit]

@@ -80,14 +80,16 @@ def _text_rows(table: Table, inputs: list[str], request: Request) -> Rows:
     if request.embeds_text:
         return open_sentences(table, inputs, request)
     label = named_label(table, inputs, request)
-    inputs = inputs or text_columns(table, label)
     if request.takes_words:
-        if request.label_column or plain(inputs[0]) in WORD_NAMES:
+        if request.label_column or any(plain(name) in WORD_NAMES for name in inputs or table.columns):
             raise InputError(
                 f"A token classifier reads only plain texts from a table such as {table.source}. "
                 'Give tags in a CoNLL file, or in JSONL lines like {"tokens": ["to", "Oslo"], "tags": ["O", "B-LOC"]}.'
             )
-        return TextRows([table.columns[name] for name in inputs], None, request, table.source)
+        return TextRows(
+            [table.columns[name] for name in inputs or text_columns(table, label)], None, request, table.source
+        )
+    inputs = inputs or text_columns(table, label)
     if label is None:
         label = evident_label(table, inputs, request)
     return TextRows([table.columns[name] for name in inputs], _labels(table, label, request), request, table.source)

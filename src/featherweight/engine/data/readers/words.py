@@ -58,7 +58,10 @@ def word_column(record: Mapping[str, Any], request: Request) -> str | None:
     if request.input_columns:
         return next((name for name in lists if [plain(name)] == list(map(plain, request.input_columns))), None)
     texts = [name for name in lists if plain(name) not in _TAG_NAMES and all(isinstance(x, str) for x in record[name])]
-    return next((name for name in lists if plain(name) in WORD_NAMES), texts[0] if len(texts) == 1 else None)
+    named = [name for usual in (*WORD_NAMES, "text", "sentence") for name in texts if plain(name) == usual]
+    if not named and len(texts) > 1:
+        raise InputError(f"The words could be {listing(texts)}. Choose with --input-columns.")
+    return next(iter(named or texts), None)
 
 
 def open_records(records: Mapping[int, Mapping[str, Any]], column: str, request: Request, source: str) -> WordRows:
