@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from featherweight.engine.report.schema import BudgetSummary, Environment, LayerSummary, Measurement, Report
+from featherweight.engine.report.schema import BudgetSummary, CutSummary, Environment, LayerSummary, Measurement, Report
 from featherweight.engine.tuning.trial import Trial
 from featherweight.engine.tuning.verdict import ClassChange, RowChange
 
@@ -73,6 +73,11 @@ def typical(**changes):
         ],
     )
     return replace(report, **changes)
+
+
+def with_cuts():
+    cuts = [CutSummary("layer.0.out", "heads", 9, 12), CutSummary("layer.0.down", "neurons", 0, 3072)]
+    return typical(cuts=cuts, distillation_steps=1200, frontier=[4, 3])
 
 
 def unchanged(**changes):

@@ -20,6 +20,7 @@ FLAGS = [
     "--disable-sync",
 ]
 REPORTS = [samples.typical, samples.unchanged, samples.unlabelled, samples.lower_is_better, samples.hostile]
+REPORTS += [samples.with_cuts]
 BOXES = "elements => elements.map(element => element.getBoundingClientRect().toJSON())"
 
 
@@ -88,6 +89,14 @@ def test_shows_the_whole_report(show):
     assert texts(page, "#classes tbody tr")[0] == "negative 428 89.02% 87.85% −1.17 points"
     assert texts(page, "#rows .changed") == ["positive"]
     assert "onnxruntime 1.22, numpy 2.1" in texts(page, "#environment dd")
+
+
+def test_says_what_was_cut_and_which_files_hold_the_other_points(show):
+    page = show(samples.with_cuts())
+    assert texts(page, "#cuts tbody tr") == ["layer.0.out heads 9 of 12 75.0%", "layer.0.down neurons 0 of 3,072 0.0%"]
+    assert "distilled from the original for 1,200 steps" in texts(page, "#cuts p")[0]
+    assert texts(page, "#frontier td code") == ["frontier/trial-4.onnx", "model.onnx", "frontier/trial-3.onnx"]
+    assert texts(page, "#frontier .word") == ["within budget", "chosen", "over budget"]
 
 
 def test_the_original_returned(show):

@@ -33,3 +33,15 @@ def test_only_a_close_race_gets_extra_time_for_noise(monkeypatch, other, extende
     machine = Machine(monkeypatch, lambda now: rng.uniform(1, 1.5))
     timing.race([machine.session(0.1), machine.session(other)], [{"length": 1}], seconds=3)
     assert (machine.now > 10) == extended
+
+
+def test_code_generated_once_for_each_shape_stays_out_of_the_percentile(monkeypatch):
+    machine, seen = Machine(monkeypatch, None), set()
+
+    def run(batch):
+        machine.now += 0.01 if batch["x"].shape in seen else 0.05
+        seen.add(batch["x"].shape)
+
+    session = type("Session", (), {"run": staticmethod(run)})
+    (found,) = timing.race([session], [{"x": np.zeros(length)} for length in range(1, 30)], seconds=1)
+    assert found.p95_ms == pytest.approx(10)

@@ -9,14 +9,16 @@ from featherweight.engine.report.schema import CutSummary
 
 
 def cut_summaries(planner: Planner, recipe: Recipe) -> list[CutSummary]:
-    bundles = planner.cutter(recipe).bundles.values() if recipe.cuts else ()
-    return [CutSummary(x.name, x.kind, recipe.cuts.get(x.name, x.units), x.units) for x in bundles]
+    if not recipe.cuts:
+        return []
+    dials, summaries = planner.dials(recipe), []
+    for name, dial in dials.by_name.items():
+        if name in recipe.cuts or name in dials.cutter.bundles:
+            whole = dial.widths[0]
+            summaries.append(CutSummary(dial.layers[-1], dial.kind, recipe.cuts.get(name, whole), whole))
+    return summaries
 
 
 def cuts_in_words(planner: Planner, recipe: Recipe) -> list[str]:
-    cuts, described = cut_summaries(planner, recipe), []
-    for kind in dict.fromkeys(cut.kind for cut in cuts):
-        alike = [cut for cut in cuts if cut.kind == kind]
-        if gone := sum(cut.units - cut.kept for cut in alike):
-            described.append(f"{gone:,} of {sum(cut.units for cut in alike):,} {kind} cut")
+    described = planner.dials(recipe).described(recipe.cuts) if recipe.cuts else []
     return described + [f"{counted(recipe.distilled, 'step')} of distillation"] * bool(recipe.distilled)

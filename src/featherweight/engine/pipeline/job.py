@@ -19,7 +19,6 @@ from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target, resolve_target
 from featherweight.engine.data.dataset import Dataset
-from featherweight.engine.methods.cut_order import widths
 from featherweight.engine.methods.planner import Planner
 from featherweight.engine.pipeline.findings import Findings, build_report
 from featherweight.engine.pipeline.loading import example_batch, load_format, usable_signature
@@ -127,7 +126,7 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
         model, file_hash(original.path), samples.calibration, job.target, store, progress, samples.fitting, tutor
     )
     if job.recipe is not None:
-        _check_recipe(job.recipe, planner)
+        planner.check(job.recipe)
     history = History((job.out or scratch) / HISTORY)
     judge = _judge(job, runtime, graph, samples.spare)
     bench = workbench_for(runtime)(
@@ -160,17 +159,3 @@ def _check_rules(space: Space, graph: Graph) -> None:
         if rule.required and not any(map(rule.matches, graph.layers.values())):
             names = ", ".join(list(graph.layers)[:3])
             raise InputError(f"{rule.source} matches no layer. They are named like {names}; `inspect` lists them all.")
-
-
-def _check_recipe(recipe: Recipe, planner: Planner) -> None:
-    graph, advice = planner.stage(Recipe(recipe.rewrites)).model.graph, "leave --plan out to search afresh."
-    for name, count in recipe.cuts.items():
-        if (bundle := planner.cutter(recipe).bundles.get(name)) is None or count not in widths(bundle):
-            found = f"which can keep {widths(bundle)}" if bundle else "and this model has nothing to cut there"
-            raise InputError(f"The plan keeps {count} units before {name}, {found}. Edit it, or {advice}")
-    for name, choice in recipe.layers.items():
-        if name not in graph.layers or choice.mode not in graph.layers[name].modes:
-            raise InputError(
-                f"The plan has a {choice.mode} layer {name}, and this model has none. "
-                f"A plan fits only models exported like its own; {advice}"
-            )

@@ -70,8 +70,9 @@ class LayerSummary:
 @dataclass(frozen=True)
 class CutSummary:
     layer: str
-    """The one that reads the units."""
+    """The one that reads the units, that is factored, or after which tokens are merged."""
     kind: str
+    """One of "heads", "neurons", "channels", "ranks" and "tokens", which are counted in percent."""
     kept: int
     units: int
 
@@ -104,7 +105,7 @@ class Report:
     frontier: list[int] = field(default_factory=list)
     """Other trials that are worth having, within budget or not. Each is saved under its `frontier_file`."""
     cuts: list[CutSummary] = field(default_factory=list)
-    """If the result has cuts: every place that could be cut, in execution order."""
+    """If the result has cuts: every bundle, cut or not, and each factoring and merge, in execution order."""
     distillation_steps: int = 0
 
 

@@ -19,7 +19,10 @@ class OpenVinoModel(OnnxModel):
 
     @classmethod
     def of(cls, model: OnnxModel) -> OpenVinoModel:
-        return cls(model._model, model._example, model._scratch, True, model._forms)
+        twin = cls(model._model, model._example, model._scratch, True, model._forms)
+        if "_shapes" in vars(model):  # finding them again would take a run
+            twin._shapes = model._shapes
+        return twin
 
     @cached_property
     def graph(self) -> Graph:

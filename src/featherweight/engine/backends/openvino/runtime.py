@@ -33,15 +33,20 @@ class OpenVinoSession:
         self._outputs = [spec.name for spec in signature_of(read_model(path)[0]).outputs]
         with _failures("load"):
             self._model = core.read_model(str(path))
-        self._inputs = {name for port in self._model.inputs for name in port.get_names()}
+        self._inputs = {name: port.get_partial_shape() for port in self._model.inputs for name in port.get_names()}
         self._compiled: dict[bool, Any] = {}
         self._lock, self._local = threading.Lock(), threading.local()
 
     def run(self, inputs: Arrays) -> Arrays:
         if not hasattr(self._local, "request"):
             self._local.request = self.compiled().create_infer_request()
+        used = {name: array for name, array in inputs.items() if name in self._inputs}
         with _failures("run"):
-            outputs = self._local.request.infer({name: x for name, x in inputs.items() if name in self._inputs})
+            for name, array in used.items():
+                # OpenVINO itself may run on an input of the wrong size, and say nothing.
+                if not self._inputs[name].compatible(openvino().PartialShape(list(array.shape))):
+                    raise ValueError(f"{name} has the shape {list(array.shape)}, and not {self._inputs[name]}.")
+            outputs = self._local.request.infer(used)
         return dict(zip(self._outputs, outputs.to_tuple(), strict=True))
 
     def compiled(self) -> Any:
