@@ -18,16 +18,16 @@ class Clock(Progress):
     """All long work reports its progress, so that is where the time is checked."""
 
     def __init__(self, shown: Progress) -> None:
-        self._shown, self._deadline = shown, math.inf
+        self._shown, self.deadline = shown, math.inf
 
     @contextmanager
     def limited(self, started: float, seconds: float | None) -> Iterator[None]:
         """`started` is on the clock of `time.monotonic`."""
-        self._deadline = started + (seconds or math.inf)
+        self.deadline = started + (seconds or math.inf)
         try:
             yield
         finally:
-            self._deadline = math.inf
+            self.deadline = math.inf
 
     @contextmanager
     def task(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
@@ -35,7 +35,7 @@ class Clock(Progress):
 
             def checked(units: int) -> None:
                 advance(units)
-                if time.monotonic() > self._deadline:
+                if time.monotonic() > self.deadline:
                     raise SearchOver("the time limit was reached")
 
             yield checked

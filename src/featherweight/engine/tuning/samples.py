@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
 from featherweight.engine.core.signature import Arrays, Signature
+from featherweight.engine.core.tuition import Lessons, NotTrainable
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.padding import MASK, without_padding
 from featherweight.engine.methods.calibration import Batches
+from featherweight.engine.tuning.lessons import FEWEST_ROWS, make_lessons, token_counts
 
 # Multiply-adds to spend on one pass, and the fewest and the most rows whatever they cost.
 _CALIBRATION = 8e11, 64, 512
 _PROBE = 4e11, 24, 256
 _FITTING, _SPARE = (1.2e12, 128, 3000), (5e11, 64, 1500)
+_STEP = 2e10, FEWEST_ROWS, 32
 _TIMED_BATCHES, _TEXT_BATCH = 32, 16
 _PADDED_BATCH, _PADDED_EVERY = 4, 16
 _BYTES_IN_MEMORY = 64_000_000
+
+
+def _no_lessons() -> Lessons:
+    raise NotTrainable("--data has too few rows to learn from")
 
 
 @dataclass(frozen=True)
@@ -30,11 +39,13 @@ class Samples:
     shapes: list[Arrays]
     """A few batches of differing shapes, on which a rewrite must be exact."""
     fitting: Batches | None = None
-    """This and the next two are there only for cuts, which are chosen and repaired on these rows."""
+    """This and the rest are there only for cuts, which are chosen and repaired on these rows."""
     cut_probe: Sequence[Arrays] = ()
     """The probe rows, in batches that are quick to run."""
     spare: Sequence[Arrays] = ()
     """Rows that no method sees."""
+    lessons: Callable[[], Lessons] = _no_lessons
+    """Rows to distil on, grouped on first use. None of them is probed, spare or scored."""
 
 
 def choose_samples(
@@ -56,6 +67,7 @@ def choose_samples(
     def affordable(allowed: float, fewest: int, most: int) -> int:
         return int(np.clip(allowed / max(work_per_row, 1), fewest, most))
 
+    is_own_judge = deployed is data
     data, step = data.shuffled(), signature.fixed_batch or 1
     probed = max(min(affordable(*_PROBE), len(data) // 4) // batch, 1) * batch
     rest = data[probed:] if len(data) >= 2 * probed else data
@@ -72,14 +84,25 @@ def choose_samples(
     fitting, cut_probe, spare = (
         _by_length(part, size, signature) for part in (rest[:used][: affordable(*_FITTING)], data[:probed], rest[used:])
     )
-    return replace(samples, fitting=fitting, cut_probe=_held(cut_probe.read()), spare=_held(spare.read()))
+    samples = replace(samples, fitting=fitting, cut_probe=_held(cut_probe.read()), spare=_held(spare.read()))
+    if len(free := data[probed : len(data) - len(rest) + used]) < FEWEST_ROWS:
+        return samples
+    fixed = signature.fixed_batch or (1 if len(next(iter(example.values()))) == 1 else None)
+
+    @cache
+    def lessons() -> Lessons:
+        # By content too, since --data may repeat a row, or hold those of --eval-data.
+        scored = () if is_own_judge else (x.inputs for x in deployed.batches(1))
+        barred = chain(samples.cut_probe, samples.spare, scored)
+        return make_lessons(free, signature, fixed or affordable(*_STEP), fixed is not None, barred)
+
+    return replace(samples, lessons=lessons)
 
 
 def _by_length(data: Dataset, size: int, signature: Signature) -> Batches:
     """Texts of like length share a batch, so that little of it is padding."""
     if len(data) and any(spec.name == MASK for spec in signature.inputs):
-        lengths = [x.inputs[MASK].reshape(x.size, -1).sum(1) for x in data.batches(_TEXT_BATCH)]
-        data = data[np.argsort(np.concatenate(lengths), kind="stable")]
+        data = data[np.argsort(token_counts(data), kind="stable")]
     count = -(-len(data) // size)
     return Batches(count, lambda: (without_padding(x, signature) for x in (full_batches(data, size) if count else ())))
 

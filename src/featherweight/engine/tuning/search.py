@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
-from featherweight.engine.core.errors import RuntimeFailure
+from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.core.tuition import NotTrainable
 from featherweight.engine.data.metrics import fidelity_db
-from featherweight.engine.tuning.choose_cuts import choose_cuts
+from featherweight.engine.tuning.choose_cuts import CutOptions, choose_cuts
 from featherweight.engine.tuning.choose_methods import choose_methods
 from featherweight.engine.tuning.choose_rewrites import choose_rewrites
+from featherweight.engine.tuning.clock import Clock
+from featherweight.engine.tuning.deeper_cuts import distil_deeper_cuts
 from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
 from featherweight.engine.tuning.layer_times import layer_times
 from featherweight.engine.tuning.policies import POLICIES
 from featherweight.engine.tuning.policies.attempts import Attempts
 from featherweight.engine.tuning.sensitivity import Harms, measure_harms
 from featherweight.engine.tuning.space import Space
+from featherweight.engine.tuning.tutoring import INSTALL_TORCH
 from featherweight.engine.tuning.workbench import TIMING_NOISE, Candidate, Workbench
 
 # What the other of time and size counts for, as a tie-break.
@@ -46,10 +51,24 @@ class Search:
 
     def _cut(self, recipe: Recipe) -> None:
         try:
-            if not choose_cuts(self._bench, self._space, recipe):
+            if not (offered := choose_cuts(self._bench, self._space, recipe)):
                 self.warnings.append("The model has no heads, neurons or channels that can be cut.")
+            elif self._space.distillation != "no" and (warning := self._distil(offered)):
+                self.warnings.append(warning)
         except RuntimeFailure as error:
             self.warnings.append(f"Cuts were given up, since the model does not run with them. {error}")
+
+    def _distil(self, offered: CutOptions) -> str | None:
+        bench = self._bench
+        if bench.planner.tutor is None:
+            return f"With torch, distillation could allow deeper cuts. {INSTALL_TORCH}"
+        deadline = bench.progress.deadline if isinstance(bench.progress, Clock) else math.inf
+        try:
+            return distil_deeper_cuts(bench, bench.planner.tutor, offered, deadline)
+        except NotTrainable as reason:
+            return f"Distillation was left out, since {reason}."
+        except InputError as error:  # from a row that nothing had read before
+            return f"Distillation was given up. {error}"
 
     def _quantize(self, base: Recipe, verify_early: bool) -> None:
         bench, policy = self._bench, self._space.strategy.policy

@@ -1,5 +1,46 @@
+"""Decides whether a run can distil, and finds the framework for it."""
+
+from __future__ import annotations
+
+import importlib.util
+from importlib import import_module
+
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.core.roles import Format
+from featherweight.engine.core.store import TensorStore
+from featherweight.engine.core.target import Target
+from featherweight.engine.core.tuition import School
+from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.methods.tutor import Tutor
+from featherweight.engine.tuning.samples import Samples
+from featherweight.engine.tuning.space import Space
+
+INSTALL_TORCH = "Install it with: pip install 'featherweight[torch]'"
+_SCHOOL = "featherweight.engine.backends.torch.tutoring.school"
 
 
-def open_tutor(data, samples, space, recipe, target, store, progress) -> Tutor | None:
-    return None
+def open_tutor(
+    data: Dataset,
+    samples: Samples,
+    space: Space,
+    recipe: Recipe | None,
+    target: Target,
+    store: TensorStore,
+    progress: Progress,
+) -> Tutor | None:
+    """Refuses a run that must distil and has no torch. One that only may distil does not load torch until it does."""
+    is_required = space.distillation == "required" if recipe is None else bool(recipe.distilled)
+    if not is_required and (recipe is not None or space.distillation == "no"):
+        return None
+    other_way = "leave distill out of --methods" if recipe is None else 'take "distilled" out of the plan\'s recipe'
+    if not importlib.util.find_spec("torch"):
+        if is_required:
+            raise InputError(f"Distillation needs torch. {INSTALL_TORCH}, or {other_way}.")
+        return None
+
+    def open_school(teacher: Format) -> School:
+        return import_module(_SCHOOL).TorchSchool(teacher, samples.lessons(), samples.cut_probe, store)
+
+    return Tutor(open_school, target, store, progress, other_way if is_required else None)

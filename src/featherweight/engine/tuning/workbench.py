@@ -84,6 +84,10 @@ class Workbench:
     scored: list[Candidate] = field(default_factory=list)
     _written: list[Candidate] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        if self.planner.tutor:
+            self.planner.tutor.check(self.planner.stage(Recipe()).model)
+
     def score_original(self) -> None:
         self.baseline = self.judge.baseline(self.original.path)
         self.journal.begin(self.original, self.baseline.score)
