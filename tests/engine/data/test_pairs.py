@@ -13,7 +13,7 @@ from tests.engine.data.inputs import TEXT, TOKENS, everything
 ENCODER = replace(TOKENS, outputs=(TensorSpec("sentence_embedding", np.dtype("float32"), ("batch", 8)),))
 IDS = np.array([[[1, 2], [3, 0]], [[4, 1], [2, 2]]])
 FORMS = {
-    "named.tsv": "year\tsentence1\tsentence2\tscore\n2012\ta bb\tccc\t4.5\n2013\tdddd a\tbb bb\t0\n",
+    "named.tsv": "Source\tPair\t\tRating\nyear\tsentence1\tsentence2\tscore\n2012\ta bb\tccc\t4.5\n2013\tdddd a\tbb bb\t0\n",
     "other.csv": "left;right;gold\na bb;ccc;4,5\ndddd a;bb bb;0\n",
     "rows.jsonl": '{"text1": "a bb", "text2": "ccc", "label": 4.5}\n{"text1": "dddd a", "text2": "bb bb", "label": 0}',
     "tuples": [("a bb", "ccc", 4.5), ("dddd a", "bb bb", 0.0)],
@@ -46,6 +46,13 @@ def test_any_two_columns_of_prose_are_a_pair_and_only_numbers_are_scores(tmp_pat
     assert (pairs.describe(1), pairs.labels) == ("e f | g h", None)
     path.write_text("anchor,positive,votes,year\na b,c d,1,2012\ne f,g h,2,2013\n")
     with pytest.raises(InputError, match="could be 'votes', 'year'"):
+        read(path, tmp_path)
+
+
+@pytest.mark.parametrize(("row", "message"), [("e f,g h,NaN", "line 4 .* has 'NaN'"), ("Total,,3", "Line 4")])
+def test_a_row_that_is_no_scored_pair_is_refused(tmp_path, row, message):
+    (path := tmp_path / "a.csv").write_text(f"text1,text2,score\na b,c d,1\nb c,d e,2\n{row}\n")
+    with pytest.raises(InputError, match=message):
         read(path, tmp_path)
 
 

@@ -69,7 +69,7 @@ class Site:
 
 def find_sites(graph: ir.Graph) -> list[Site]:
     attentions = {found.output: found for found in find_attention(graph)}
-    sites = []
+    sites: list[Site] = []
     for node in graph:
         if not _is_dense(node) or only_reader(source := operand(node, 0)) is not node:
             continue
@@ -90,7 +90,7 @@ def _heads_site(reader: ir.Node, attention: Attention) -> Site | None:
     parts = {stretch.part for stretch in stretches}
     if parts == {None}:
         return Site(reader, stretches, attention)
-    split = stretches[0].part and stretches[0].part.producer()
+    split = None if (part := stretches[0].part) is None else part.producer()
     if split is None or parts != set(split.outputs) or any(stretch.makers for stretch in stretches):
         return None
     source = operand(split, 0)
@@ -101,7 +101,9 @@ def _heads_site(reader: ir.Node, attention: Attention) -> Site | None:
 def _unturned(value: ir.Value) -> ir.Value:
     """A model that has its tokens first turns an attention's output."""
     node = value.producer()
-    return operand(node, 0) if node and _turns_rows(node) and only_reader(operand(node, 0)) is node else value
+    if node is not None and _turns_rows(node) and only_reader(operand(node, 0)) is node:
+        return operand(node, 0)
+    return value
 
 
 def _turns_rows(node: ir.Node) -> bool:

@@ -125,7 +125,7 @@ def _ragged(rows: Sequence[_Row]) -> str | None:
 
 def _from_last_header(rows: list[_Row]) -> list[_Row]:
     """Spreadsheets put a row of group names above the real ones."""
-    named = [any(cell.lower() in LABEL_NAMES for cell in row.cells) for row in rows[:2]]
+    named = [any(cell.lower() in (*LABEL_NAMES, "score") for cell in row.cells) for row in rows[:2]]
     return rows[1:] if named == [False, True] and not any(map(is_number, rows[1].cells)) else rows
 
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.core.signature import Signature, TensorSpec
 from featherweight.engine.data.dataset import PairRows
 from featherweight.engine.data.fitting import listing
-from featherweight.engine.data.readers.features import feature_arrays
 from featherweight.engine.data.readers.request import Request
 from featherweight.engine.data.readers.table import Table, named_label, plain, text_columns
 from featherweight.engine.data.readers.text import TextRows, text_rows
 
 _SCORE_NAMES = ("score", "similarity", "similarityscore", "relatedness", "relatednessscore")
-_SCORES = Signature((TensorSpec("scores", np.dtype(np.float64), ("pairs",)),), ())
 
 
 def open_sentences(table: Table, inputs: list[str], request: Request) -> TextRows | PairRows:
@@ -22,8 +21,24 @@ def open_sentences(table: Table, inputs: list[str], request: Request) -> TextRow
     inputs = inputs or text_columns(table, label, any_pair=True)
     if request.label_column is None:
         label = _score_column(table, inputs, label) if len(inputs) == 2 else None
-    scores = None if label is None else feature_arrays(table, [label], _SCORES)["scores"]
-    return text_rows([table.columns[name] for name in inputs], scores, request, table.source)
+    if label is None:
+        return text_rows([table.columns[name] for name in inputs], None, request, table.source)
+    # A score beside an empty text is a total, or a broken row.
+    return text_rows([table.filled(name) for name in inputs], _scores(table, label), request, table.source)
+
+
+def _scores(table: Table, name: str) -> np.ndarray:
+    scores = []
+    for line, cell in zip(table.lines, table.filled(name), strict=True):
+        try:
+            scores.append(float(cell.replace("−", "-").replace(",", ".")))  # no scale of similarity has thousands
+        except ValueError:
+            scores.append(math.nan)
+        if not math.isfinite(scores[-1]):
+            raise InputError(
+                f"Expected a score such as 3.5, but line {line} of {table.source} has {cell!r} for {name!r}."
+            )
+    return np.array(scores)
 
 
 def _score_column(table: Table, inputs: list[str], label: str | None) -> str | None:
