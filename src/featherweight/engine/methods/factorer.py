@@ -26,7 +26,7 @@ from featherweight.engine.methods.moments import Moments
 
 # Integer kernels work on 16 channels at a time, and two products must leave well less to do than the one.
 _STEP, _MOST_RANKS, _MOST_WORK = 16, 24, 0.8
-_VECTORS, _BATCHES = 8000, 32
+_VECTORS, _FEWEST_BATCHES = 8000, 32
 # A layer is judged at the least rank that loses no more than this share of its output's variance.
 _TOLERATED = 0.03
 
@@ -74,7 +74,7 @@ class Factorer:
         return (layer.work if for_speed else layer.parameters) * (1 - work_left(layer, rank))
 
     def factoring(self, counts: Mapping[str, int]) -> Rewrite:
-        arrays = {}
+        arrays = Arrays()
         for name, rank in counts.items():
             spectrum, layer = self._spectra[name], self.layers[name].name
             # Turned at random, the channels between the factors are alike in size, as their one quantizer needs.
@@ -94,8 +94,9 @@ class Factorer:
 
     @cached_property
     def _spectra(self) -> dict[str, _Spectrum]:
-        """Each layer is observed on its narrower side."""
-        step = max(self._batches.count // _BATCHES, 1)
+        """Each layer is observed on its narrower side, and on only some of the batches if each has many vectors."""
+        positions = sum(x.work for x in self.layers.values()) / sum(x.parameters for x in self.layers.values())
+        step = max(int(self._batches.count / max(_FEWEST_BATCHES, 2 * _VECTORS / positions)), 1)
         count, rng = -(-self._batches.count // step), np.random.default_rng(0)
         outputs = {node.name: node.outputs[0] for node in self._model.graph.nodes if node.outputs}
         sides = {name: x.input if _widens(x) else outputs[x.name] for name, x in self.layers.items()}

@@ -48,7 +48,7 @@ def allocate(
     """
     merging = merging or Merging()
     most = {name: max(by_width.values()) for name, by_width in savings.items()}
-    reach = sum(most[x] for x in most if x not in merging.names) + max(map(most.get, merging.names), default=0)
+    reach = sum(most[x] for x in most if x not in merging.names) + max((most[x] for x in merging.names), default=0)
     unit, size = reach / _BINS or 1, _BINS + len(savings) + 1
     least = np.full((len(merging.scales), size), np.inf)
     least[0, 0], history = 0, []

@@ -19,7 +19,7 @@ from featherweight.engine.backends.onnx.halving import halve_layers
 from featherweight.engine.backends.onnx.normalize import normalize
 from featherweight.engine.backends.onnx.rewrites import catalogue
 from featherweight.engine.backends.onnx.runtime import open_for_reading
-from featherweight.engine.backends.onnx.tracing import annotate, annotations, trace_shapes
+from featherweight.engine.backends.onnx.tracing import annotate, trace_shapes, traced_shapes
 from featherweight.engine.backends.onnx.writer import quantize_model
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Graph
@@ -72,7 +72,7 @@ class OnnxModel:
                 files.spill_weights(model, self._scratch)
                 current = OnnxModel(model, self._example, self._scratch, self._standard_ops, self._forms)
                 if rewrite.name in catalogue.KEEP_SHAPES:
-                    current._shapes = annotations(model)
+                    current._shapes = traced_shapes(model)
         return current
 
     def stream(self, tensors: Sequence[str], batches: Iterable[Arrays]) -> Iterator[Arrays]:

@@ -51,7 +51,7 @@ def annotate(model: ir.Model, shapes: dict[str, tuple[int, ...]]) -> None:
         set_traced(value, shapes.get(value.name or ""))
 
 
-def annotations(model: ir.Model) -> dict[str, tuple[int, ...]]:
+def traced_shapes(model: ir.Model) -> dict[str, tuple[int, ...]]:
     return {str(value.name): shape for value in _tensors(model) if (shape := traced(value)) is not None}
 
 

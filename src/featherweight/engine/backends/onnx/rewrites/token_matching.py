@@ -10,14 +10,15 @@ import onnx_ir as ir
 
 from featherweight.engine.backends.onnx.edit import Editor
 from featherweight.engine.backends.onnx.rewrites.attention import Attention, additive_mask
+from featherweight.engine.backends.onnx.tracing import traced
 
 _FLOAT, _INTEGER = ir.DataType.FLOAT, ir.DataType.INT64
 # A score that is lowered by more than the first counts as masked, and the second masks one.
 _HIDDEN, _MASKED = -1000, -1e9
 # Similarities lie between -1 and 1, so taking this off rules a pair out.
 _FAR = 4
-# The weight of a token's size in its importance, beside that of the attention that it gets.
-_SIZE_WEIGHT = 1.0
+# Tokens are compared on about this many sums of their channels, which is nearly as good as on all, and quicker.
+_COMPARED = 192
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,35 +66,42 @@ class Tokens:
     def merged(
         self, stream: ir.Value, attention: Attention, share: ir.Value, *, reads_first: bool
     ) -> tuple[ir.Value, Tokens]:
-        """Keeps `share` of the original's tokens: those that are important, and unlike any that is more so."""
-        editor, add = self.editor, self.editor.add
-        keys = _unit_keys(editor, attention)
-        across = _turned(editor, keys)
-        order = _count_to(editor, _length(editor, stream))
-        is_first = add("Equal", order, editor.integers(0))
+        """Keeps `share` of the original's tokens. Each is the mean of those in it, at their mean length."""
+        editor, add, channels = self.editor, self.editor.add, (traced(stream) or (1,))[-1]
+        folds = max(x for x in range(1, max(channels // _COMPARED, 1) + 1) if channels % x == 0)
+        brief = _sum(editor, add("Reshape", stream, editor.integers([0, 0, folds, -1])), axis=2, keep=False)
+        lengths = _lengths(editor, brief)
+        importance = self._importance(attention, reads_first)
+        members = self._members(add("Div", brief, lengths), channels // folds, importance, share)
+        weights = add("Mul", members, self.sizes)
+        sizes = _sum(editor, weights, axis=2)
+        weights = add("Div", weights, add("Max", sizes, _number(editor, 1)))
+        stretch = add("Div", add("MatMul", weights, lengths), _lengths(editor, add("MatMul", weights, brief)))
+        fewer = Tokens(editor, self.original, _turned(editor, sizes), self.padded, (*self.members, members))
+        return add("MatMul", add("Mul", weights, stretch), stream), fewer
+
+    def _members(self, directions: ir.Value, channels: int, importance: ir.Value, share: ir.Value) -> ir.Value:
+        """Those stay that are important, and unlike any that is more so. Each token joins the one most like it."""
+        editor, add, zero = self.editor, self.editor.add, self.editor.integers(0)
+        across, order = _turned(editor, directions), _count_to(editor, _token_count(editor, directions))
+        is_first = add("Equal", order, zero)
         # Of two equal tokens one must outrank the other. The first outranks none, since none can go into it.
         tilt = add("Add", add("Mul", add("Cast", order, to=_FLOAT), _number(editor, 1e-5)), _number(editor, 1))
-        importance = add(
-            "Mul", self._importance(attention, reads_first), add("Where", is_first, _number(editor, 0), tilt)
-        )
-        outranks = add("Greater", _turned(editor, importance), importance)
-        alike = add("Where", outranks, add("MatMul", keys, across), _number(editor, -1))
+        importance = add("Where", is_first, _number(editor, 0), add("Mul", importance, tilt))
+        outranks = _where(editor, "Greater", _turned(editor, importance), importance)
+        alike = add("Mul", outranks, add("MatMul", directions, across))
         novelty = add("Sub", _number(editor, 1.001), _largest(editor, alike, axis=1))
         worth = add("Where", is_first, _number(editor, -_MASKED), add("Mul", importance, novelty))
 
-        count = add("Cast", _kept(editor, add("Cast", _length(editor, self.original), to=_FLOAT), share), to=_INTEGER)
+        count = add(
+            "Cast", _kept(editor, add("Cast", _token_count(editor, self.original), to=_FLOAT), share), to=_INTEGER
+        )
         top = editor.node("TopK", worth, add("Unsqueeze", count, editor.integers([0])), outputs=2, axis=-1).outputs[1]
-        places = add("Expand", _turned(editor, top), editor.integers([1, 1, attention.head_size]))
-        alike = add("MatMul", add("GatherElements", keys, places, axis=1), across)
+        places = add("Expand", _turned(editor, top), editor.integers([1, 1, channels]))
+        alike = add("MatMul", add("GatherElements", directions, places, axis=1), across)
         ranks = add("Unsqueeze", _count_to(editor, count), editor.integers([1]))
         alike = add("Sub", alike, add("Mul", self._barred(ranks, share), _number(editor, _FAR)))
-        targets = add("Where", is_first, editor.integers(0), add("ArgMax", alike, axis=1))
-
-        members = _where(editor, "Equal", ranks, targets)
-        weights = add("Mul", members, self.sizes)
-        sizes = _sum(editor, weights, axis=2)
-        stream = add("MatMul", add("Div", weights, add("Max", sizes, _number(editor, 1))), stream)
-        return stream, Tokens(editor, self.original, _turned(editor, sizes), self.padded, (*self.members, members))
+        return _where(editor, "Equal", ranks, add("Where", is_first, zero, add("ArgMax", alike, axis=1)))
 
     def _importance(self, attention: Attention, reads_first: bool) -> ir.Value:
         """[batch, 1, token]: the attention that it gets from the first token or the mean one, and its size."""
@@ -104,9 +112,10 @@ class Tokens:
         else:
             query = add("MatMul", portions, attention.query)
         products = add("Mul", attention.key, add("Mul", query, _number(editor, attention.scale)))
-        scores = _turned(editor, _sum(editor, _by_head(editor, products, attention), axis=3, keep=False))
+        by_head = add("Reshape", products, editor.integers([0, 0, attention.heads, attention.head_size]))
+        scores = _turned(editor, _sum(editor, by_head, axis=3, keep=False))
         shares = _sum(editor, add("Softmax", add("Add", scores, self.bias), axis=-1), axis=1)
-        return add("Add", shares, add("Mul", portions, _number(editor, _SIZE_WEIGHT * attention.heads)))
+        return add("Add", shares, add("Mul", portions, _number(editor, attention.heads)))
 
     def _barred(self, ranks: ir.Value, share: ir.Value) -> ir.Value:
         """1 for the places that take no token: the first, and those beyond a row's share of its own real tokens."""
@@ -120,11 +129,9 @@ class Tokens:
         return editor.add("Cast", barred, to=_FLOAT)
 
 
-def _unit_keys(editor: Editor, attention: Attention) -> ir.Value:
-    """The heads' keys added up, at length 1."""
-    keys = _sum(editor, _by_head(editor, attention.key, attention), axis=2, keep=False)
-    squares = editor.add("Add", _sum(editor, editor.add("Mul", keys, keys), axis=2), _number(editor, 1e-12))
-    return editor.add("Div", keys, editor.add("Sqrt", squares))
+def _lengths(editor: Editor, vectors: ir.Value) -> ir.Value:
+    squares = _sum(editor, editor.add("Mul", vectors, vectors), axis=2)
+    return editor.add("Sqrt", editor.add("Add", squares, _number(editor, 1e-12)))
 
 
 def _kept(editor: Editor, count: ir.Value, share: ir.Value) -> ir.Value:
@@ -133,11 +140,7 @@ def _kept(editor: Editor, count: ir.Value, share: ir.Value) -> ir.Value:
     return editor.add("Ceil", editor.add("Add", others, _number(editor, 0.995)))
 
 
-def _by_head(editor: Editor, value: ir.Value, attention: Attention) -> ir.Value:
-    return editor.add("Reshape", value, editor.integers([0, 0, attention.heads, attention.head_size]))
-
-
-def _length(editor: Editor, value: ir.Value) -> ir.Value:
+def _token_count(editor: Editor, value: ir.Value) -> ir.Value:
     return editor.add("Gather", editor.add("Shape", value), editor.integers(1))
 
 
