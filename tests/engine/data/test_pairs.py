@@ -13,7 +13,8 @@ from tests.engine.data.inputs import TEXT, TOKENS, everything
 ENCODER = replace(TOKENS, outputs=(TensorSpec("sentence_embedding", np.dtype("float32"), ("batch", 8)),))
 IDS = np.array([[[1, 2], [3, 0]], [[4, 1], [2, 2]]])
 FORMS = {
-    "named.tsv": "Source\tPair\t\tRating\nyear\tsentence1\tsentence2\tscore\n2012\ta bb\tccc\t4.5\n2013\tdddd a\tbb bb\t0\n",
+    "named.tsv": "Source\tPair\t\tRating\n"
+    "year\tsentence1\tsentence2\tscore\n2012\ta bb\tccc\t4.5\n2013\tdddd a\tbb bb\t0\n",
     "other.csv": "left;right;gold\na bb;ccc;4,5\ndddd a;bb bb;0\n",
     "rows.jsonl": '{"text1": "a bb", "text2": "ccc", "label": 4.5}\n{"text1": "dddd a", "text2": "bb bb", "label": 0}',
     "tuples": [("a bb", "ccc", 4.5), ("dddd a", "bb bb", 0.0)],
