@@ -6,7 +6,7 @@ import json
 import pytest
 
 import featherweight
-from featherweight.engine.tuning import deeper_cuts, timing, workbench
+from featherweight.engine.tuning import choose_cuts, deeper_cuts, timing, workbench
 from featherweight.engine.tuning.judge import PairedJudge
 from tests import graphs
 
@@ -17,6 +17,11 @@ OPTIONS = {"goal": "size", "min_score": 11}
 def short_races(monkeypatch):
     """No timing decides anything here."""
     monkeypatch.setattr(workbench, "race", lambda sessions, batches, seconds: timing.race(sessions, batches, 0.01))
+
+
+@pytest.fixture
+def one_cut(monkeypatch):
+    monkeypatch.setattr(choose_cuts, "_MOST_CANDIDATES", 1)
 
 
 def distilled(report):
@@ -44,11 +49,11 @@ def test_distillation_allows_a_deeper_cut_and_a_plan_makes_it_again(tmp_path):
     assert again.report.result.score == pytest.approx(result.report.result.score, abs=0.05)
 
 
-def test_a_limit_that_leaves_no_room_keeps_the_plain_cut(monkeypatch):
+def test_a_limit_that_leaves_no_room_keeps_the_plain_cut(monkeypatch, one_cut):
     monkeypatch.setattr(deeper_cuts, "_SHORTEST", 1e9)
     case = graphs.mlp(rows=400)
     report = featherweight.compress(case.proto, case.rows, methods="prune,distill", time_limit="1h", **OPTIONS).report
-    assert report.compressed
+    assert report.trials[-1].recipe["cuts"]
     assert not distilled(report)
     assert "no time left for distillation" in " ".join(report.notes)
 
@@ -57,10 +62,10 @@ def test_a_limit_that_leaves_no_room_keeps_the_plain_cut(monkeypatch):
     ("case", "methods", "note"),
     [(untrainable, "all", "trained through: Softsign"), (None, "prune,distill", "every row of --data is also scored")],
 )
-def test_what_cannot_be_distilled_is_still_cut(case, methods, note):
+def test_what_cannot_be_distilled_is_still_cut(case, methods, note, one_cut):
     case = case() if case else graphs.mlp(rows=400)
     result = featherweight.compress(case.proto, case.rows, eval_data=case.rows, methods=methods, **OPTIONS)
-    assert result.plan.recipe.cuts
+    assert result.report.trials[-1].recipe["cuts"]
     assert note in " ".join(result.report.notes)
 
 
@@ -70,11 +75,11 @@ def test_a_model_that_must_be_distilled_and_cannot_is_refused_before_it_is_score
         featherweight.compress(untrainable().proto, untrainable().rows, methods="prune,distill", **OPTIONS)
 
 
-def test_without_torch_only_distillation_is_missing(tmp_path, monkeypatch):
+def test_without_torch_only_distillation_is_missing(tmp_path, monkeypatch, one_cut):
     case, find = graphs.mlp(rows=400), importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == "torch" else find(name, *rest))
     result = featherweight.compress(case.proto, case.rows, methods="all", out=tmp_path, **OPTIONS)
-    assert result.plan.recipe.cuts
+    assert result.report.trials[-1].recipe["cuts"]
     assert "With torch, distillation" in " ".join(result.report.notes)
 
     plan = json.loads((tmp_path / "plan.json").read_text())

@@ -54,7 +54,8 @@ class Tutor:
             arrays = self._schools[teacher].teach(student, self._roundings(student.graph, recipe), shares)
         self._steps *= bool(arrays)
         rewrites = (Rewrite("refit", tensors=self._store.put(arrays)),) if arrays else ()
-        self._taught[student, self._steps or recipe.distilled] = rewrites
+        # Under the steps asked for too, which a deadline may have cut short: one stage asks more than once.
+        self._taught[student, self._steps] = self._taught[student, recipe.distilled] = rewrites
         return rewrites
 
     def hurried(self, recipe: Recipe, deadline: float, build: Callable[[Recipe], object]) -> Recipe:

@@ -24,7 +24,8 @@ _WIDEST_STEP, _AIM = 4.0, 0.9
 
 def distil_deeper_cuts(bench: Workbench, tutor: Tutor, offered: CutOptions, deadline: float) -> str | None:
     """`deadline` is on the clock of `time.monotonic`. Returns a warning, if there is cause for one."""
-    tried = [(x, found) for x in offered.allocations for found in bench.scored if offered.recipe(x) == found.recipe]
+    recipes = zip(offered.allocations, map(offered.recipe, offered.allocations), strict=True)
+    tried = [(allocation, x) for allocation, recipe in recipes for x in bench.scored if x.recipe == recipe]
     passed = [allocation for allocation, candidate in tried if candidate.passed]
     options = [x for x in offered.allocations if all(_is_deeper(x, than=other) for other in passed)]
     if not tried or not options:
@@ -45,7 +46,7 @@ def distil_deeper_cuts(bench: Workbench, tutor: Tutor, offered: CutOptions, dead
         started = time.monotonic()
         recipe = tutor.hurried(replace(recipe, distilled=most), until, bench.planner.stage)
         if not recipe.distilled:
-            return "Distillation did not bring a cut model closer to the original. More rows in --data may help."
+            return "Distillation did not bring a cut model closer to the original. More rows or more time may help."
         candidate = bench.build(recipe, f"cuts that save {chosen.saving:.0%}, distilled for {recipe.distilled:,} steps")
         candidate.started = started
         if bench.verify(candidate):

@@ -11,7 +11,7 @@ from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
-from featherweight.engine.core.tuition import School
+from featherweight.engine.core.tuition import NotTrainable, School
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.methods.tutor import Tutor
 from featherweight.engine.tuning.samples import Samples
@@ -41,6 +41,10 @@ def open_tutor(
         return None
 
     def open_school(teacher: Format) -> School:
-        return import_module(_SCHOOL).TorchSchool(teacher, samples.lessons(), samples.cut_probe, store)
+        try:
+            module = import_module(_SCHOOL)
+        except (ImportError, OSError) as error:
+            raise NotTrainable(f"torch does not load ({error})") from error
+        return module.TorchSchool(teacher, samples.lessons(), samples.cut_probe, store)
 
     return Tutor(open_school, target, store, progress, other_way if is_required else None)

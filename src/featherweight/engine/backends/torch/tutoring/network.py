@@ -82,7 +82,7 @@ class Network:
 
     def tensor(self, values: np.ndarray) -> Tensor:
         try:
-            return torch.from_numpy(np.require(values, requirements="CW")).to(self.device)
+            return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(self.device)
         except TypeError as error:
             raise NotTrainable(f"the model has values of type {values.dtype}, which torch lacks") from error
 

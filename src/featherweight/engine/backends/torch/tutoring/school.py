@@ -56,7 +56,10 @@ class TorchSchool:
             if not _TINY < self._noise(before) < math.inf:
                 return {}
             self._choose_precision(self._noise(before))
-            self._train(network, reshaped, before, roundings, shares)
+            try:
+                self._train(network, reshaped, before, roundings, shares)
+            except RuntimeError as error:  # as when memory runs out, which must not cost the search its result
+                raise NotTrainable(f"training failed in torch ({error})") from error
             after, weights = self._examine(network, reshaped), self._weights(before, states=0)
         if not _total(after, weights) < _total(before, weights):
             return {}
