@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 
+from featherweight.engine.backends.openvino.runtime import OpenVinoRuntime
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe, Rewrite
@@ -50,14 +51,25 @@ def test_tokens_go_with_cut_heads_and_integer_kernels(lab, mode):
     cuts = {"attended0": 2, "attended0/tokens": 50, "attended1/tokens": 40}
     path = written(lab, cuts, EXACT + JOINING, (mode,))
     assert lab.case.sqnr_of(path) > 22
-    assert graphs.operators(path).count("TopK") == 2
+    assert graphs.operators(path).count("ArgMax") == 2
     assert not any(kernel.reads_weight and not kernel.integer for kernel in lab.kernels(path))
+
+
+def test_openvino_merges_the_same_tokens(lab):
+    pytest.importorskip("openvino")
+    lab = lab(stack(6, "mean"))
+    session, batches = (
+        OpenVinoRuntime().open(written(lab, {"attended0/tokens": 60, "attended1/tokens": 30})),
+        lab.case.batches(3),
+    )
+    # It may compute in bfloat16.
+    assert fidelity_db(graphs.run(lab.case.proto, batches), [session.run(batch) for batch in batches]) > 35
 
 
 def test_a_place_whose_attention_is_gone_leaves_its_merge_to_the_next(lab):
     lab = lab(graphs.changed(stack(12), np.zeros_like, "wv0"))
     path = written(lab, {"attended0": 0, "attended0/tokens": 60, "attended1/tokens": 40}, EXACT)
-    assert graphs.operators(path).count("TopK") == 1
+    assert graphs.operators(path).count("ArgMax") == 1
     assert lab.case.sqnr_of(path) > 50
 
 

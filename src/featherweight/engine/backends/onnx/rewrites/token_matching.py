@@ -17,6 +17,8 @@ _FLOAT, _INTEGER = ir.DataType.FLOAT, ir.DataType.INT64
 _HIDDEN, _MASKED = -1000, -1e9
 # Similarities lie between -1 and 1, so taking this off rules a pair out.
 _FAR = 4
+# So that even a token's exact copy is worth more than padding.
+_LEAST_NOVELTY = 1e-3
 # Tokens are compared on about this many sums of their channels, which is nearly as good as on all, and quicker.
 _COMPARED = 192
 
@@ -83,21 +85,20 @@ class Tokens:
     def _members(self, directions: ir.Value, channels: int, importance: ir.Value, share: ir.Value) -> ir.Value:
         """Those stay that are important, and unlike any that is more so. Each token joins the one most like it."""
         editor, add, zero = self.editor, self.editor.add, self.editor.integers(0)
-        across, order = _turned(editor, directions), _count_to(editor, _token_count(editor, directions))
-        is_first = add("Equal", order, zero)
-        # Of two equal tokens one must outrank the other. The first outranks none, since none can go into it.
-        tilt = add("Add", add("Mul", add("Cast", order, to=_FLOAT), _number(editor, 1e-5)), _number(editor, 1))
-        importance = add("Where", is_first, _number(editor, 0), add("Mul", importance, tilt))
-        outranks = _where(editor, "Greater", _turned(editor, importance), importance)
-        alike = add("Mul", outranks, add("MatMul", directions, across))
-        novelty = add("Sub", _number(editor, 1.001), _largest(editor, alike, axis=1))
+        across, total = _turned(editor, directions), _token_count(editor, directions)
+        is_first = add("Equal", _count_to(editor, total), zero)
+        # The first outranks none, since none can go into it. Places are compared, and not values, which can tie.
+        importance = add("Where", is_first, _number(editor, 0), importance)
+        standing = _top(editor, add("Sub", zero, _top(editor, importance, total)), total)
+        outranks = _where(editor, "Greater", standing, _turned(editor, standing))
+        nearest = _largest(editor, add("Mul", outranks, add("MatMul", directions, across)), axis=1)
+        novelty = add("Max", add("Sub", _number(editor, 1), nearest), _number(editor, _LEAST_NOVELTY))
         worth = add("Where", is_first, _number(editor, -_MASKED), add("Mul", importance, novelty))
 
         count = add(
             "Cast", _kept(editor, add("Cast", _token_count(editor, self.original), to=_FLOAT), share), to=_INTEGER
         )
-        top = editor.node("TopK", worth, add("Unsqueeze", count, editor.integers([0])), outputs=2, axis=-1).outputs[1]
-        places = add("Expand", _turned(editor, top), editor.integers([1, 1, channels]))
+        places = add("Expand", _turned(editor, _top(editor, worth, count)), editor.integers([1, 1, channels]))
         alike = add("MatMul", add("GatherElements", directions, places, axis=1), across)
         ranks = add("Unsqueeze", _count_to(editor, count), editor.integers([1]))
         alike = add("Sub", alike, add("Mul", self._barred(ranks, share), _number(editor, _FAR)))
@@ -138,6 +139,12 @@ def _kept(editor: Editor, count: ir.Value, share: ir.Value) -> ir.Value:
     """The first token, and that share of the others, rounded up. The margin keeps a whole number whole."""
     others = editor.add("Mul", editor.add("Sub", count, _number(editor, 1)), share)
     return editor.add("Ceil", editor.add("Add", others, _number(editor, 0.995)))
+
+
+def _top(editor: Editor, values: ir.Value, count: ir.Value) -> ir.Value:
+    """The places of the largest, from the largest down."""
+    count = editor.add("Unsqueeze", count, editor.integers([0]))
+    return editor.node("TopK", values, count, outputs=2, axis=-1).outputs[1]
 
 
 def _token_count(editor: Editor, value: ir.Value) -> ir.Value:
