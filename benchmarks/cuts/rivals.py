@@ -1,0 +1,29 @@
+"""The race's peers, less those that cannot be the fastest, and the best of them in one runtime."""
+
+from __future__ import annotations
+
+from benchmarks.race import machine, rules
+from benchmarks.race.judge import Judge
+from benchmarks.race.peers import Peers
+from benchmarks.race.results import Entry
+from benchmarks.race.workload import Workload
+
+# In the race, the others are far slower than these or give the same kernels, or ruin the model.
+_FOR_TRANSFORMERS, _FOR_CONVOLUTIONS = ("dynamic", "fused", "matmul", "nncf"), ("static", "percentile", "nncf")
+
+
+def contenders(workload: Workload) -> Peers:
+    peers = Peers(workload, control_seconds=0)
+    names = _FOR_TRANSFORMERS if workload.traits.transformer else _FOR_CONVOLUTIONS
+    if machine.saturates():
+        names += tuple(f"{name}-reduced" for name in names)
+    peers.recipes = [recipe for recipe in peers.recipes if recipe.name in names]
+    return peers
+
+
+def fastest_accurate(judge: Judge, timed: list[Entry]) -> Entry:
+    for peer in sorted(timed, key=lambda peer: -(peer.speedup or 0)):
+        peer.score = judge.score(peer, rules.ruled_out)
+        if (peer.speedup or 0) > 1 and rules.qualifies(peer, judge.rows):
+            return peer
+    return judge.original
