@@ -18,7 +18,7 @@ _MOST_ROUNDS, _MOST_PASSES = 3, 12
 # for its exam, the least that is worth a round, and what each must get for there to be several.
 _RESERVED, _SHORTEST, _SHARED = 1.3, 3, 6
 # Distillation is first trusted to make up for this many times the harm that passes without it.
-_RECOVERY = 4.0
+_RECOVERY = 2.0
 _WIDEST_STEP, _AIM = 4.0, 0.9
 
 
