@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.files import Scratch
@@ -78,7 +79,8 @@ def compare(
         _check_outputs(sources, batches[0])
         # Only SQNR is taken part by part, and finding the parts means loading the graph.
         parts = load_format(first, example, scratch.path).graph.output_parts if budget.metric == "sqnr" else None
-        judge = PairedJudge(runner, dataset, budget, batch=batch, scratch=scratch.path, progress=progress, parts=parts)
+        known = partial(PairedJudge, parts=parts, class_names=first.class_names)
+        judge = known(runner, dataset, budget, batch=batch, scratch=scratch.path, progress=progress)
         judge.check(paths[0])
 
     baseline = judge.baseline(paths[0])

@@ -108,6 +108,7 @@ def compress(
         rows, held_out = _hold_out(read(data, limit=enough + _MOST_HELD_OUT), min(enough, _ENOUGH_TO_CUT))
     else:
         rows, held_out = read(data, limit=max(enough, _MOST_HELD_OUT)), read(eval_data)
+    rows = rows.unpaired()  # methods learn from both sides of each pair
     budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
 
     def job_for(source: Source) -> Job:

@@ -10,7 +10,7 @@ EXACT_DB = 200.0
 
 MISSING = "–"
 
-_FRACTION = re.compile(r"accuracy|top-?\d+|f1|agreement")
+_FRACTION = re.compile(r"accuracy|top-?\d+|(entity_)?f1|agreement")
 _LINE_BREAKS = re.compile(r"[\t\n\r\u2028\u2029]+")
 # Control codes drive terminals, direction overrides reorder the text after them, and surrogates cannot be encoded.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -34,6 +34,7 @@ def metric_title(metric: str) -> str:
     if metric.startswith("top") and is_fraction(metric):
         return f"Top-{metric.removeprefix('top').lstrip('-')} accuracy"
     titles = {"accuracy": "Accuracy", "agreement": "Agreement", "cosine": "Cosine similarity"}
+    titles |= {"entity_f1": "Entity F1", "spearman": "Spearman correlation"}
     return metric.upper() if metric in ("f1", "sqnr", "mse") else titles.get(metric, metric)
 
 

@@ -11,6 +11,7 @@ from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.metrics import fidelity_db
+from featherweight.engine.data.padding import blank_padding
 from featherweight.engine.methods.dial import Dial
 
 # Of the widths on offer, the places that are measured. The others follow from the error on the dial's own result.
@@ -59,7 +60,7 @@ def _decibels(
 
 
 def _outputs(graph: Graph, tensors: Arrays) -> Arrays:
-    return {name: tensors[name] for name in graph.outputs}
+    return blank_padding({name: tensors[name] for name in graph.outputs}, tensors)
 
 
 def _interpolated(errors: dict[int, float], measured: Sequence[int], noise: np.ndarray) -> dict[int, float]:

@@ -18,6 +18,7 @@ from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.roles import Artifact, Kernel, Runtime
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.metrics import fidelity_db
+from featherweight.engine.data.padding import blank_padding
 from featherweight.engine.methods.planner import Planner
 from featherweight.engine.tuning.clock import SearchOver
 from featherweight.engine.tuning.history import History, Journal
@@ -133,7 +134,7 @@ class Workbench:
                 candidate.artifact.delete()
 
     def outputs(self, artifact: Artifact, batches: Sequence[Arrays]) -> list[Arrays]:
-        return list(ordered_map(self.runtime.open(artifact.path).run, batches))
+        return list(map(blank_padding, ordered_map(self.runtime.open(artifact.path).run, batches), batches))
 
     def probe(self, candidate: Candidate, batches: int | None = None) -> float:
         """Its SQNR against the original on the probe rows: a fine measure that needs no labels and spends none."""
