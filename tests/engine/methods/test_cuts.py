@@ -150,6 +150,14 @@ def test_each_widths_error_is_what_least_squares_leaves(seed, width):
     assert order.errors[counts[1]] < min(left(rng.permutation(counts[0])[: counts[1]]) for _ in range(20))
 
 
+def test_outputs_that_say_nothing_new_do_not_change_the_order():
+    rng = np.random.default_rng(0)
+    mixing, weights = rng.normal(size=(200, 48)), rng.normal(size=(48, 5))
+    spread = weights @ np.linalg.qr(rng.normal(size=(100, 5)))[0].T
+    narrow, wide = (cut_order(mixing.T @ mixing, x, 1, [48, 40, 16]) for x in (weights, spread))
+    assert wide.units.tolist() == narrow.units.tolist()
+
+
 def test_moments_fit_a_line_far_from_the_origin():
     rng, moments = np.random.default_rng(0), Moments()
     weights = rng.normal(size=(6, 3))
