@@ -23,8 +23,9 @@ from featherweight.engine.methods.planner import Planner
 from featherweight.engine.pipeline.findings import Findings, build_report
 from featherweight.engine.pipeline.loading import example_batch, load_format, usable_signature
 from featherweight.engine.pipeline.result import HISTORY, Result
-from featherweight.engine.pipeline.runtimes import format_for, space_for, workbench_for
+from featherweight.engine.pipeline.runtimes import format_for, probing_runtime, space_for
 from featherweight.engine.pipeline.source import Source
+from featherweight.engine.pipeline.tutoring import open_tutor
 from featherweight.engine.tuning.budget import Budget
 from featherweight.engine.tuning.clock import Clock, SearchOver
 from featherweight.engine.tuning.history import History, Journal
@@ -32,7 +33,6 @@ from featherweight.engine.tuning.judge import FunctionJudge, PairedJudge
 from featherweight.engine.tuning.samples import choose_samples
 from featherweight.engine.tuning.search import Search
 from featherweight.engine.tuning.space import Goal, Space
-from featherweight.engine.tuning.tutoring import open_tutor
 from featherweight.engine.tuning.workbench import Workbench
 
 # If scoring the original takes longer, a first plain candidate is not worth scoring only to have one early.
@@ -121,18 +121,18 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
     for _ in samples.calibration.read():
         pass  # a bad row is refused now, and not in the middle of the search
     store = TensorStore(scratch / "tensors")
-    tutor = open_tutor(job.data, samples, job.space, job.recipe, job.target, store, progress)
+    tutor = open_tutor(samples, job.space, job.recipe, job.target, store, progress)
     planner = Planner(
         model, file_hash(original.path), samples.calibration, job.target, store, progress, samples.fitting, tutor
     )
     if job.recipe is not None:
         planner.check(job.recipe)
+    if tutor:
+        tutor.check(model)
     history = History((job.out or scratch) / HISTORY)
     judge = _judge(job, runtime, graph, samples.spare)
-    bench = workbench_for(runtime)(
-        original, planner, runtime, judge, samples, history, job.goal, job.threads, progress, job.train
-    )
-    bench.journal, bench.keeps_frontier = job.journal, job.space.tries_cuts
+    bench = Workbench(original, planner, runtime, judge, samples, history, job.goal, job.threads, progress, job.train)
+    bench.journal, bench.keeps_frontier, bench.probing = job.journal, job.space.tries_cuts, probing_runtime(runtime)
     return bench, judge
 
 

@@ -56,8 +56,8 @@ class Result:
         publish(self.artifact, folder / MODEL)
         self.plan.save(folder / PLAN, self.store)
         write_text(folder / HISTORY, self._history.text)
-        for stale in _frontier_files(folder):
-            stale.unlink()
+        for file in _frontier_files(folder):
+            file.unlink()
         for trial, candidate in self._others.items():
             publish(candidate.artifact, folder / frontier_file(trial))
             write_text((folder / frontier_file(trial)).with_suffix(".json"), candidate.plan.to_json())

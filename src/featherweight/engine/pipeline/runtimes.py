@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from featherweight.engine.backends.onnx.model import OnnxModel
@@ -11,12 +10,9 @@ from featherweight.engine.backends.openvino.model import OpenVinoModel
 from featherweight.engine.backends.openvino.runtime import OpenVinoRuntime
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Graph
-from featherweight.engine.core.parallel import ordered_map
-from featherweight.engine.core.roles import Artifact, Format, Runtime
-from featherweight.engine.core.signature import Arrays
+from featherweight.engine.core.roles import Format, Runtime
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.tuning.space import Space
-from featherweight.engine.tuning.workbench import Workbench
 
 RUNTIMES: dict[str, type[Runtime]] = {"onnxruntime": OnnxRuntime, "openvino": OpenVinoRuntime}
 
@@ -50,15 +46,6 @@ def space_for(space: Space, graph: Graph, runtime: Runtime) -> Space:
     return replace(space, observers=tuple(sorted(space.observers, key=lambda name: name != "minmax")))
 
 
-def workbench_for(runtime: Runtime) -> type[Workbench]:
-    return _ProbingInFloat32 if isinstance(runtime, OpenVinoRuntime) else Workbench
-
-
-class _ProbingInFloat32(Workbench):
-    """The noise of 16-bit floats would hide whether a rewrite is exact, and what one layer's rounding does.
-
-    Scores, timings and profiles still come from the runtime.
-    """
-
-    def outputs(self, artifact: Artifact, batches: Sequence[Arrays]) -> list[Arrays]:
-        return list(ordered_map(OnnxRuntime().open(artifact.path).run, batches))
+def probing_runtime(runtime: Runtime) -> Runtime:
+    """The noise of OpenVINO's 16-bit floats would hide whether a rewrite is exact, and what a layer's rounding does."""
+    return OnnxRuntime() if isinstance(runtime, OpenVinoRuntime) else runtime

@@ -8,7 +8,7 @@ from dataclasses import replace
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
-from featherweight.engine.core.tuition import NotTrainable
+from featherweight.engine.core.tuition import INSTALL_TORCH, NotTrainable
 from featherweight.engine.data.metrics import fidelity_db
 from featherweight.engine.tuning.choose_cuts import CutOptions, choose_cuts
 from featherweight.engine.tuning.choose_methods import choose_methods
@@ -21,7 +21,6 @@ from featherweight.engine.tuning.policies import POLICIES
 from featherweight.engine.tuning.policies.attempts import Attempts
 from featherweight.engine.tuning.sensitivity import Harms, measure_harms
 from featherweight.engine.tuning.space import Space
-from featherweight.engine.tuning.tutoring import INSTALL_TORCH
 from featherweight.engine.tuning.workbench import TIMING_NOISE, Candidate, Workbench
 
 # What the other of time and size counts for, as a tie-break.

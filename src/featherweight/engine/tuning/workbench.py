@@ -80,14 +80,12 @@ class Workbench:
     train: Callable[[Recipe], Artifact] | None = None
     journal: Journal = field(default_factory=Journal)
     keeps_frontier: bool = False
+    probing: Runtime | None = None
+    """Runs the probes, if `runtime` is too coarse for them."""
     baseline: Baseline = field(init=False)
     best: Candidate | None = None
     scored: list[Candidate] = field(default_factory=list)
     _written: list[Candidate] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        if self.planner.tutor:
-            self.planner.tutor.check(self.planner.stage(Recipe()).model)
 
     def score_original(self) -> None:
         self.baseline = self.judge.baseline(self.original.path)
@@ -134,7 +132,8 @@ class Workbench:
                 candidate.artifact.delete()
 
     def outputs(self, artifact: Artifact, batches: Sequence[Arrays]) -> list[Arrays]:
-        return list(map(blank_padding, ordered_map(self.runtime.open(artifact.path).run, batches), batches))
+        session = (self.probing or self.runtime).open(artifact.path)
+        return list(map(blank_padding, ordered_map(session.run, batches), batches))
 
     def probe(self, candidate: Candidate, batches: int | None = None) -> float:
         """Its SQNR against the original on the probe rows: a fine measure that needs no labels and spends none."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-from importlib import import_module
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.progress import Progress
@@ -11,24 +10,14 @@ from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
-from featherweight.engine.core.tuition import NotTrainable, School
-from featherweight.engine.data.dataset import Dataset
+from featherweight.engine.core.tuition import INSTALL_TORCH, NotTrainable, School
 from featherweight.engine.methods.tutor import Tutor
 from featherweight.engine.tuning.samples import Samples
 from featherweight.engine.tuning.space import Space
 
-INSTALL_TORCH = "Install it with: pip install 'featherweight[torch]'"
-_SCHOOL = "featherweight.engine.backends.torch.tutoring.school"
-
 
 def open_tutor(
-    data: Dataset,
-    samples: Samples,
-    space: Space,
-    recipe: Recipe | None,
-    target: Target,
-    store: TensorStore,
-    progress: Progress,
+    samples: Samples, space: Space, recipe: Recipe | None, target: Target, store: TensorStore, progress: Progress
 ) -> Tutor | None:
     """Refuses a run that must distil and has no torch. One that only may distil does not load torch until it does."""
     is_required = space.distillation == "required" if recipe is None else bool(recipe.distilled)
@@ -42,9 +31,9 @@ def open_tutor(
 
     def open_school(teacher: Format) -> School:
         try:
-            module = import_module(_SCHOOL)
+            from featherweight.engine.backends.torch.tutoring.school import TorchSchool
         except (ImportError, OSError) as error:
             raise NotTrainable(f"torch does not load ({error})") from error
-        return module.TorchSchool(teacher, samples.lessons(), samples.cut_probe, store)
+        return TorchSchool(teacher, samples.lessons(), samples.cut_probe, store)
 
     return Tutor(open_school, target, store, progress, other_way if is_required else None)
