@@ -65,7 +65,7 @@ def _cheapest(inverse: np.ndarray, weights: np.ndarray, width: int, count: int) 
     """One at a time, since of two units that say the same, only the first is free."""
     left, chosen = list(range(len(weights) // width)), []
     if weights.shape[1] > len(weights):  # only the rows' products with each other matter
-        weights = np.linalg.qr(weights.T, mode="r").T.copy()
+        weights = np.transpose(np.linalg.qr(weights.T, mode="r")).copy()
     for _ in range(count):
         unit = int(np.argmin(_costs(inverse, weights, width)))
         inverse, weights, _cost = _without(inverse, weights, unit_channels(np.array([unit]), width))

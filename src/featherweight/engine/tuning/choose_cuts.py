@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.methods.dial import Dial
+from featherweight.engine.tuning.aiming import harm_of, is_deeper, nearest, room, still_open
 from featherweight.engine.tuning.allocation import Allocation, allocate
 from featherweight.engine.tuning.cut_harms import measure_cut_harms
 from featherweight.engine.tuning.cut_savings import size_savings, time_savings
 from featherweight.engine.tuning.space import Space
-from featherweight.engine.tuning.workbench import TIMING_NOISE, Candidate, Workbench
+from featherweight.engine.tuning.workbench import Workbench
 
 _MOST_CANDIDATES = 6
 # The first candidate aims at this much noise on the outputs, in dB, unless the budget is itself in dB.
 _FIRST_DB = 20
-# One candidate is trusted to say this much about how far to move, and the next aims a little short of the limit.
-_WIDEST_STEP, _AIM = 8.0, 0.9
+# One candidate is trusted to say this much about how far to move.
+_WIDEST_STEP = 8.0
 # Each layer's ranks cost a pass to measure, so only the most promising layers get one.
 _MOST_FACTORED = 8
 
@@ -39,19 +39,16 @@ def choose_cuts(bench: Workbench, space: Space, recipe: Recipe) -> CutOptions | 
     if not (usable := [dial for dial in worthwhile if dial.name in harms]):
         return None
     savings, merging = (time_savings if bench.goal.kind == "speed" else size_savings)(bench, recipe, usable)
-    options = [x for x in allocate(harms, savings, merging, dials.rivals(harms)) if _gain(x) > TIMING_NOISE]
+    options = [x for x in allocate(harms, savings, merging, dials.rivals(harms)) if is_deeper(x)]
     offered = CutOptions(options, lambda allocation: dials.turned(recipe, allocation.widths))
     aim = 10 ** (-(bench.baseline.limit if bench.baseline.metric == "sqnr" else _FIRST_DB) / 10)
     for _ in range(_MOST_CANDIDATES):
         if not options:
             break
-        chosen = min(options, key=lambda option: abs(math.log(max(option.harm, 1e-30) / aim)))
+        chosen = nearest(options, aim)
         candidate = bench.build(offered.recipe(chosen), f"cuts that save {chosen.saving:.0%}")
-        if bench.verify(candidate):
-            options = [option for option in options if _gain(option) > TIMING_NOISE * _gain(chosen)]
-        else:
-            options = [option for option in options if _gain(option) * TIMING_NOISE < _gain(chosen)]
-        aim = max(chosen.harm, 1e-30) * _room(bench, candidate)
+        options = still_open(options, chosen, bench.verify(candidate))
+        aim = harm_of(chosen) * room(bench.baseline, candidate.verdict, _WIDEST_STEP)
         bench.discard_all_but()
     return offered
 
@@ -65,15 +62,3 @@ def _worth_measuring(bench: Workbench, space: Space, recipe: Recipe) -> list[Dia
     promise = {name: dials.factorer.promise(name, for_speed) for name in alone}
     factored = sorted(filter(promise.__getitem__, alone), key=promise.__getitem__)[-_MOST_FACTORED:]
     return [x for x in free if {"ranks": x.name in factored, "tokens": for_speed}.get(x.kind, True)]
-
-
-def _gain(allocation: Allocation) -> float:
-    return 1 / max(1 - allocation.saving, 0.01)
-
-
-def _room(bench: Workbench, candidate: Candidate) -> float:
-    """By what factor its harm may grow, taking the loss to grow in step."""
-    if candidate.verdict is None:
-        return 1 / _WIDEST_STEP
-    spent = bench.baseline.share_spent(candidate.verdict.cautious_score)
-    return min(max(_AIM / max(spent, 1e-9), 1 / _WIDEST_STEP), _WIDEST_STEP)

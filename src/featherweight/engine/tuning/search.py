@@ -51,7 +51,7 @@ class Search:
     def _cut(self, recipe: Recipe) -> None:
         try:
             if not (offered := choose_cuts(self._bench, self._space, recipe)):
-                self.warnings.append("The model has no heads, neurons or channels that can be cut.")
+                self.warnings.append("The model has no heads, neurons, channels, tokens or ranks that can be cut.")
             elif self._space.distillation != "no" and (warning := self._distil(offered)):
                 self.warnings.append(warning)
         except RuntimeFailure as error:
