@@ -66,6 +66,16 @@ class Between(nn.Cell):
         return self.last(self.middle(self.first(x)))
 
 
+class ByMode(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.dense = nn.Dense(8, 8, activation="hswish")
+
+    def construct(self, x):
+        x = self.dense(x)
+        return ops.max_pool2d(x + 1 if self.training else x, 2)
+
+
 @pytest.mark.parametrize(
     "middle",
     [
@@ -74,13 +84,16 @@ class Between(nn.Cell):
         lambda: lambda x: ops.max_pool2d(x, 3, stride=2, ceil_mode=True),
         lambda: nn.AdaptiveAvgPool2d(1),
         lambda: lambda x: ops.adaptive_avg_pool2d(x, (2, 4)),
+        lambda: nn.SequentialCell(nn.HSwish(), nn.Upsample((16, 12)), nn.ZeroPad2d(1), nn.Conv2dTranspose(4, 4, 3, 2)),
+        lambda: ByMode(),
         lambda: nn.SequentialCell(nn.ReLU6(), nn.Dropout(p=0.1), nn.Conv2d(4, 4, 3, dilation=2, group=4)),
     ],
 )
 def test_what_mindspores_exporter_lacks_is_written_all_the_same(middle, tmp_path):
     converted = SimQAT().convert(calibrated(Between(middle())))
     found, kernels = run_onnx(export(converted, images(2), file_name=tmp_path / "model.onnx"), images(3))
-    assert all(kernels) and len(kernels) > 1 and decibels(converted(images(3)), found) > 33
+    layers = len(cells_of(converted, IntegerLayer))
+    assert sum(kernels) == layers > 1 and decibels(converted(images(3)), found) > 33
 
 
 class TwoEnds(nn.Cell):
@@ -104,6 +117,19 @@ def test_several_ends_shared_weights_and_free_axes(tmp_path):
     *found, kernels = run_onnx(path, *inputs)
     assert sum(kernels) == 3 and all(decibels(*pair) > 35 for pair in zip(converted(*inputs), found, strict=True))
     assert [x.name for x in onnx.load(path).graph.output] == ["y", "output_1"]
+
+
+class Nested(Tiny):
+    def construct(self, x):
+        features = self.conv(x)
+        return {"scores": self.head(ops.flatten(features)), "maps": [features, None, (ops.relu(features),)]}
+
+
+def test_the_tensors_of_a_nested_result_are_the_outputs(tmp_path):
+    converted = SimQAT().convert(calibrated(Nested()))
+    *found, _ = run_onnx(export(converted, images(2), file_name=tmp_path / "model"), images(3))
+    scores, (features, _, (positive,)) = converted(images(3)).values()
+    assert all(decibels(*pair) > 35 for pair in zip((scores, features, positive), found, strict=True))
 
 
 def test_a_fixed_batch_is_a_warning_unless_a_free_one_was_asked_for(tmp_path, caplog):

@@ -15,6 +15,8 @@ from mindspore import Tensor, nn
 from featherweight.engine.backends.mindspore.cloning import clone
 from featherweight.engine.backends.mindspore.exporting.ends import Ends, arrays_of, gist, outputs_of
 from featherweight.engine.backends.mindspore.exporting.repairs import Labels, free_axes, repaired, with_names
+from featherweight.engine.backends.mindspore.exporting.results import with_flat_result
+from featherweight.engine.backends.mindspore.exporting.sizes import without_output_sizes
 from featherweight.engine.backends.mindspore.exporting.twin import Twin
 from featherweight.engine.backends.mindspore.simulating.simulation import Warn, listed
 from featherweight.engine.backends.onnx.files import publish, write_standalone
@@ -82,6 +84,7 @@ class _Export:
         self._integers, self._opset = integers, opset
         self.input_names, self._output_names = ends.names(network, len(inputs), len(outputs_of(network, inputs)))
         self._twin = Twin(network, integers=integers)
+        self._flat = with_flat_result(self._twin.network, len(inputs), network(*map(Tensor, inputs)))
         self.missed: list[str] = []
 
     def with_free_axes(self, labels: Sequence[Labels]) -> Artifact | None:
@@ -103,10 +106,10 @@ class _Export:
 
     def exported(self, inputs: list[np.ndarray]) -> onnx.ModelProto:
         # A new copy each time, since the exporter damages the graph that MindSpore keeps for the old one.
-        network, path = clone(self._twin.network), self._folder / "exported.onnx"
+        network, path = clone(self._flat), self._folder / "exported.onnx"
         with _compiling(self._folder, "ONNX"):
             ms.onnx.export(network, *map(Tensor, inputs), file_name=str(path))
-        return with_names(onnx.load(path), self.input_names, self._output_names)
+        return with_names(without_output_sizes(onnx.load(path)), self.input_names, self._output_names)
 
     def written(self, proto: onnx.ModelProto) -> Artifact:
         twin = self._twin

@@ -57,9 +57,9 @@ def repaired(proto: onnx.ModelProto, marks: Mapping[str, tuple[str, dict[str, An
     model = ir.from_proto(proto)
     for node, operator, attributes in _marked(model, marks):
         if not operator.startswith(DOMAIN):
-            pool = operand(node, 0).producer()
-            assert pool is not None
-            _become(node, operator, attributes, operand(pool, 0))
+            placeholder = operand(node, 0).producer()
+            assert placeholder is not None
+            _become(node, operator, attributes, placeholder.inputs)
     for node in model.graph:
         if op(node) == "Conv":
             _spell_out_padding(node)
@@ -69,7 +69,7 @@ def repaired(proto: onnx.ModelProto, marks: Mapping[str, tuple[str, dict[str, An
         onnx.shape_inference.infer_shapes(onnx.version_converter.convert_version(ir.to_proto(model), opset))
     )
     for node, operator, attributes in _marked(model, marks):
-        _become(node, operator, attributes, operand(node, 0))
+        _become(node, operator, attributes, node.inputs[:1])
         model.opset_imports[DOMAIN] = 1
     remove_dead_code(model)
     return model
@@ -80,10 +80,11 @@ def _marked(model: ir.Model, marks: Mapping[str, tuple[str, dict[str, Any]]]) ->
     return [(node, *marks[name]) for node, name in products if name in marks]
 
 
-def _become(node: ir.Node, operator: str, attributes: dict[str, Any], source: ir.Value) -> None:
+def _become(node: ir.Node, operator: str, attributes: dict[str, Any], inputs: Sequence[ir.Value | None]) -> None:
     node.domain, _, node.op_type = operator.rpartition(".")
-    node.replace_input_with(0, source)
-    node.resize_inputs(1)
+    node.resize_inputs(len(inputs))
+    for index, value in enumerate(inputs):
+        node.replace_input_with(index, value)
     for item in ir.convenience.convert_attributes(attributes):
         node.attributes[item.name] = item
 

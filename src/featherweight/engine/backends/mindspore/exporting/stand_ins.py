@@ -1,58 +1,19 @@
 """Cells that MindSpore's ONNX exporter can write, in the place of those that it cannot.
 
-It writes no operator of ours, but keeps the names of parameters. So a mark is a product with a parameter of one.
+Most run an operator that has only the right output size, and then a mark, which carries the real one.
 """
 
 from __future__ import annotations
 
-import inspect
-import math
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, ops
 
-from featherweight.engine.backends.mindspore.cloning import array, parameter
-from featherweight.engine.backends.mindspore.following.program import refs_in
-from featherweight.engine.backends.mindspore.integers import IntegerLayer
-from featherweight.engine.backends.mindspore.operators import operator_name
-from featherweight.engine.backends.mindspore.product import Product
+from featherweight.engine.backends.mindspore.exporting.marks import Mark
 from featherweight.engine.backends.mindspore.whole import Whole
 
 
-class Mark(Whole):
-    def __init__(self, name: str) -> None:
-        super().__init__(auto_prefix=False)
-        self.one = parameter(np.ones(1, np.float32), name)
-
-    def construct(self, x: Tensor) -> Tensor:
-        return x * self.one
-
-
-NewMark = Callable[..., Mark]
-
-
-class MarkedProduct(Product):
-    """With the real values of the integers as its weights, and its marks just before the product."""
-
-    def __init__(self, layer: IntegerLayer, name: str, marks: list[Mark]) -> None:
-        super().__init__(layer)
-        self.weight = parameter(array(layer.integers) * array(layer.scale), name)
-        self.marks = marks
-
-    def construct(self, x: Tensor) -> Tensor:
-        return self.product(self.prepared(x) if self.is_conv or x.ndim == 2 else x, self.weight)
-
-    def prepared(self, rows: Tensor) -> Tensor:
-        for mark in self.marks:
-            rows = mark(rows)
-        return rows
-
-
 class Pool(Whole):
-    """Has only the right output size. Its mark carries the real operator."""
-
     def __init__(self, window: dict[str, Any], mark: Mark) -> None:
         super().__init__(auto_prefix=False)
         pads, dilations = window["pads"], window.get("dilations", (1, 1))
@@ -73,65 +34,62 @@ class Pool(Whole):
 
 
 class AdaptivePool(Whole):
-    def __init__(self, size: tuple[int, ...]) -> None:
+    def __init__(self, size: tuple[int, ...], is_max: bool) -> None:
         super().__init__(auto_prefix=False)
-        self.size = size
+        self.size, self.is_max = size, is_max
 
     def construct(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if self.size == (1, 1):
-            return x.mean((2, 3), True)
+            return ops.amax(x, (2, 3), True) if self.is_max else x.mean((2, 3), True)
         if x.shape[2] % self.size[0] or x.shape[3] % self.size[1]:
             raise ValueError("ONNX has no adaptive pool whose output size does not divide that of its input")
         kernel = x.shape[2] // self.size[0], x.shape[3] // self.size[1]
-        return ops.AvgPool(kernel, kernel)(x)
+        return ops.MaxPool(kernel, kernel)(x) if self.is_max else ops.AvgPool(kernel, kernel)(x)
 
 
-def pool_for(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], new_mark: NewMark) -> nn.Cell | None:
-    """For the padded, the adaptive and the functional pools. The arguments matter for a function only."""
-    name = operator_name(target)
-    if (
-        name not in ("maxpool2d", "avgpool2d", "adaptiveavgpool2d")
-        or (given := _settings(target, args, kwargs)) is None
-    ):
-        return None
-    if name == "adaptiveavgpool2d":
-        return AdaptivePool(size) if all(size := _pair(given["output_size"])) else None
-    if given.get("return_indices") or given.get("divisor_override"):
-        return None
-    padding = _pair(given["padding"])
-    window = {
-        "kernel_shape": _pair(given["kernel_size"]),
-        "strides": _pair(given["stride"] or given["kernel_size"]),
-        "pads": padding[0::2] + padding[1::2] if len(padding) == 4 else padding * 2,
-        "ceil_mode": int(given["ceil_mode"]),
-    }
-    if name == "avgpool2d":
-        window["count_include_pad"] = int(given["count_include_pad"])
-    elif math.prod(dilations := _pair(given["dilation"])) > 1:
-        window["dilations"] = dilations
-    return Pool(window, new_mark("MaxPool" if name == "maxpool2d" else "AveragePool", window))
+class Activation(Whole):
+    """The marked operators in turn. A gate's result is multiplied by the input."""
+
+    def __init__(self, marks: list[Mark], is_gate: bool) -> None:
+        super().__init__(auto_prefix=False)
+        self.marks, self.is_gate = marks, is_gate
+
+    def construct(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        result = x
+        for mark in self.marks:
+            result = mark(ops.tanh(result))
+        return x * result if self.is_gate else result
 
 
-def _settings(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
-    """Under the names of the functions' arguments. None if it needs no stand-in, or can have none."""
-    if inspect.isfunction(target):
-        bound = inspect.signature(target).bind(*args, **kwargs)
-        bound.apply_defaults()
-        return dict(bound.arguments) if args and len(list(refs_in((args, kwargs)))) == 1 else None
-    if isinstance(target, nn.AdaptiveAvgPool2d | ops.AdaptiveAvgPool2D):
-        return {"output_size": getattr(target, "adaptive_avgpool2d", target).init_attrs["output_size"]}
-    if isinstance(target, nn.MaxPool2d) and target.use_pad:
-        given = target.max_pool.init_attrs
-        own = {"padding": _pair(given["pads"])[-2:], "dilation": _pair(given["dilation"])[-2:]}
-        own["return_indices"] = target.return_indices
-    elif isinstance(target, nn.AvgPool2d) and target.is_expand and target.pad_mode != "SAME":
-        given = target.avg_pool.init_attrs
-        own = {"padding": given["pad"][2:], **{key: given[key] for key in ("count_include_pad", "divisor_override")}}
-    else:
-        return None
-    return own | {"kernel_size": target.kernel_size, "stride": target.stride, "ceil_mode": given["ceil_mode"]}
+class Resize(Whole):
+    """A cell has its size or its factor, and a function is given them."""
+
+    def __init__(self, mark: Mark, size: Any = None, scale_factor: Any = None) -> None:
+        super().__init__(auto_prefix=False)
+        self.mark, self.size, self.scale_factor = mark, size, scale_factor
+
+    def construct(self, x: Tensor, size: Any = None, scale_factor: Any = None, *args: Any, **kwargs: Any) -> Tensor:
+        if x.ndim != 4:
+            raise ValueError("only images, which have four axes, can be resized")
+        if size is None and scale_factor is None:
+            size, scale_factor = self.size, self.scale_factor
+        if size is None:
+            factors = pair(scale_factor)
+            size = int(x.shape[2] * factors[0]), int(x.shape[3] * factors[1])
+        return self.mark(ops.ResizeNearestNeighbor(pair(size))(x))
 
 
-def _pair(value: Any) -> tuple[Any, ...]:
-    values = tuple(value) if isinstance(value, tuple | list) else (value,)
+class Pad(Whole):
+    """`padding` starts at the last axis."""
+
+    def __init__(self, mark: Mark, padding: tuple[int, ...]) -> None:
+        super().__init__(auto_prefix=False)
+        self.mark, self.pairs = mark, tuple(zip(padding[0::2], padding[1::2], strict=True))[::-1]
+
+    def construct(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return self.mark(ops.Pad(((0, 0),) * (x.ndim - len(self.pairs)) + self.pairs)(x))
+
+
+def pair(value: Any) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, (tuple, list)) else (value,)
     return values * 2 if len(values) == 1 else values

@@ -17,18 +17,23 @@ Argument = inspect.Parameter
 _ANY = inspect.Signature([Argument("args", Argument.VAR_POSITIONAL), Argument("kwargs", Argument.VAR_KEYWORD)])
 
 
-def follow(network: nn.Cell) -> tuple[Program | None, dict[nn.Cell, str]]:
-    """Also gives the outermost cells that could not be followed, and why. There is no program if the network is one."""
+def follow(network: nn.Cell, *, fixes_mode: bool = False) -> tuple[Program | None, dict[nn.Cell, str]]:
+    """Also gives the outermost cells that could not be followed, and why. There is no program if the network is one.
+
+    With `fixes_mode`, `training` is read once, so the program holds only for the mode that the cells are in.
+    """
     signature = signature_of(network)
     arguments = signature.parameters.values()
     if signature == _ANY:
         return None, {network: "takes any number of arguments"}
-    tracer = _Tracer()
+    tracer = _Tracer(fixes_mode)
     program = tracer.run(network, signature, {})
     defaults = {x.name: x.default for x in arguments if x.default is not x.empty}
     # A symbol cannot see `is None`, so each default gets a run of its own.
     for chosen in (*({name: value} for name, value in defaults.items()), *[defaults] * (len(defaults) > 1)):
-        if network not in tracer.opaque and not _agree(program, _Tracer().run(network, signature, chosen), chosen):
+        if network in tracer.opaque:
+            break
+        if not _agree(program, _Tracer(fixes_mode).run(network, signature, chosen), chosen):
             return None, {network: f"depends on whether {', '.join(chosen)} is given"}
     return (None if network in tracer.opaque else program), tracer.opaque
 
@@ -41,10 +46,10 @@ def signature_of(network: nn.Cell) -> inspect.Signature:
 
 
 class _Tracer:
-    def __init__(self) -> None:
+    def __init__(self, fixes_mode: bool) -> None:
         self.steps: list[Step] = []
         self.opaque: dict[nn.Cell, str] = {}
-        self._viewer = Viewer(self._record, self._call_cell)
+        self._viewer = Viewer(self._record, self._call_cell, fixes_mode)
 
     def run(self, network: nn.Cell, signature: inspect.Signature, constants: dict[str, Any]) -> Program:
         given = {name: Symbol(Ref(name), self._record) for name in signature.parameters}

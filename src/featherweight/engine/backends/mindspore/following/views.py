@@ -29,7 +29,7 @@ class View:
         vars(self).update(_value=value, _viewer=viewer)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "training" and isinstance(self._value, nn.Cell):
+        if name == "training" and isinstance(self._value, nn.Cell) and not self._viewer.fixes_mode:
             return self._viewer.record(Syntax(name, "{0}.training"), self)
         found = inspect.getattr_static(type(self._value), name, None)
         if isinstance(found, property) and isinstance(found.fget, FunctionType) and not is_framework(found.fget):
@@ -71,8 +71,8 @@ class _Slice(tuple[View, ...]):
 
 
 class Viewer:
-    def __init__(self, record: Callable[..., Symbol], call_cell: Callable[..., Any]) -> None:
-        self.record, self._call_cell = record, call_cell
+    def __init__(self, record: Callable[..., Symbol], call_cell: Callable[..., Any], fixes_mode: bool) -> None:
+        self.record, self._call_cell, self.fixes_mode = record, call_cell, fixes_mode
         self._views: dict[int, View] = {}
         self._builtins = vars(builtins) | {
             "isinstance": lambda value, kinds: isinstance(_known(value), real(kinds)),

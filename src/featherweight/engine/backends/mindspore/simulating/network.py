@@ -21,7 +21,7 @@ class QuantizedNetwork(Handling):
     settings: Settings
     calls: dict[str, tuple[tuple[Any, ...], dict[str, Any]]]
     """By attribute, the arguments of what it calls that is not ours. Tensors are `Ref`s."""
-    is_converted = False
+    is_converted, is_followed = False, True
 
 
 class _Source(str):
@@ -45,7 +45,7 @@ def network_of(handler: nn.Cell, program: Program, children: Collection[nn.Cell]
 def network_around(handler: nn.Cell) -> QuantizedNetwork:
     """For a network that could not be followed, and only calls it."""
     network = _new(handler, "self, *args, **kwargs", ["return self._handler(*args, **kwargs)"])
-    network.calls = {}
+    network.calls, network.is_followed = {}, False
     return network
 
 
