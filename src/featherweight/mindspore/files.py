@@ -15,7 +15,7 @@ from featherweight.engine.backends.mindspore.exporting.ends import DynamicAxes
 from featherweight.engine.backends.mindspore.saving import CHECKPOINT, load_converted
 from featherweight.engine.core.errors import InputError
 from featherweight.mindspore.checks import require
-from featherweight.model.mindspore_model import MindSporeModel
+from featherweight.model.mindspore_model import MindSporeModel, cell_in
 
 _FORMATS = "ONNX", "MINDIR"
 
@@ -50,8 +50,8 @@ def export(
 
 def load(path: str | os.PathLike[str], network: nn.Cell) -> nn.Cell:
     """The converted network that `save` wrote, from its folder or its file. `network` is a float one of its class."""
-    path = Path(path).expanduser()
-    return load_converted(path / CHECKPOINT if path.is_dir() else path, require("network", network, nn.Cell))
+    path, network = Path(path).expanduser(), cell_in(require("network", network, nn.Cell))
+    return load_converted(path / CHECKPOINT if path.is_dir() else path, network)
 
 
 def inputs_in(batch: Sequence[Any], network: nn.Cell) -> Sequence[Any]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import sys
+from typing import cast
 
+from featherweight.engine.backends.mindspore import is_cell
 from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.model.base import BaseModel
 from featherweight.model.onnx_model import ONNXModel
@@ -22,6 +24,10 @@ def Model(root: object, **kwargs: object) -> BaseModel:
         from featherweight.model.mxnet_model import MXNetModel
 
         return MXNetModel(root)
+    if is_cell(root):
+        from featherweight.model.mindspore_model import MindSporeModel
+
+        return cast(BaseModel, MindSporeModel(root))
     if not is_module(root):
         return ONNXModel(root)
     from featherweight.model.torch_model import PyTorchModel

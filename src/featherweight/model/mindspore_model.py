@@ -32,7 +32,7 @@ class MindSporeModel(Handling):
     report = None
 
     def __init__(self, root: nn.Cell) -> None:
-        super().__init__(root.model if isinstance(root, MindSporeModel) else root)
+        super().__init__(cell_in(root))
 
     @property
     def model(self) -> Any:
@@ -96,3 +96,7 @@ class MindSporeModel(Handling):
             raise OrderError(
                 f"The model has no integer weights, so it cannot be {action}. Call {first} first. {alternative}"
             )
+
+
+def cell_in(model: nn.Cell) -> nn.Cell:
+    return model.model if isinstance(model, MindSporeModel) else model

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from featherweight.config import checks
+from featherweight.engine.backends.mindspore import is_cell
 from featherweight.engine.core.errors import OrderError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.recipe import LayerChoice
@@ -36,6 +37,10 @@ def fit(
     The module ends with those weights again. Without an evaluator there is one trial.
     """
     manager = checks.instance_of(CompressionManager)("compression_manager", compression_manager)
+    if is_cell(manager.model):
+        raise checks.ArgumentError(
+            "fit tunes PyTorch modules. Train a MindSpore cell yourself, between on_train_begin and on_train_end."
+        )
     if not callable(train_func):
         raise checks.expected("train_func", "a function that trains the model", train_func)
     if manager.conf.quantization is None:

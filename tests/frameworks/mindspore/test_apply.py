@@ -128,6 +128,18 @@ def test_checkpoints_round_trip_and_a_float_one_loads(tmp_path):
     assert (fresh(images()) == quantized(images())).all()
 
 
+def test_a_state_dict_has_the_keys_of_a_checkpoint():
+    source, trained = as_if_trained(Residual()), calibrated(Residual())
+    assert trained.state_dict().keys() == state(trained).keys()
+    quantized = SimQAT(NO_FOLD).apply(Residual())
+    missing, unexpected = quantized.load_state_dict(source.state_dict() | {"other": images()}, strict=False)
+    assert (set(missing), unexpected) == (state(trained).keys() - state(source).keys(), ["other"])
+    np.testing.assert_equal({name: state(quantized)[name] for name in state(source)}, state(source))
+    outer = [nn.WithLossCell(x, nn.MSELoss()) for x in (quantized, trained)]
+    outer[0].load_state_dict(outer[1].state_dict())
+    np.testing.assert_equal(state(quantized), state(trained))
+
+
 def test_parameters_have_their_float_names_inside_another_cell_too():
     def names(inner):
         return set(state(nn.SequentialCell(nn.SequentialCell(inner))))

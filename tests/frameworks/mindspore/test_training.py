@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from mindspore import nn, ops
 
+from featherweight import Model, training
 from featherweight.config import QuantizationAwareTrainingConfig as Config
 from featherweight.config import Torch2ONNXConfig, WeightPruningConfig
 from featherweight.engine.core.errors import OrderError
@@ -13,6 +14,7 @@ from featherweight.mindspore import load
 from featherweight.training import prepare_compression
 from tests.frameworks.mindspore.networks import (
     TWO_CONVS,
+    Residual,
     SimQAT,
     Tiny,
     decibels,
@@ -80,6 +82,19 @@ def test_the_manager_trains_saves_and_exports(conf, tmp_path):
         assert kernels == [dtype == "int8"] * 2 and decibels(expected, found) > 25
     with pytest.raises(ValueError, match="does not fit"):
         load(tmp_path / "saved", Wider())
+    with pytest.raises(ValueError, match="Residual has no layer conv"):
+        load(tmp_path / "saved", Residual())
+
+
+def test_the_wrapper_of_a_cell_goes_wherever_the_cell_does(tmp_path):
+    wrapper = Model(network := Tiny())
+    assert (wrapper.framework(), wrapper.model, Model(wrapper)) == ("mindspore", network, wrapper)
+    assert list(wrapper.state_dict()) == list(network.state_dict())
+    assert state(SimQAT().apply(wrapper)).keys() == state(SimQAT().apply(network)).keys()
+    manager = prepare_compression(wrapper, Config())
+    trained(manager, wrapper.trainable_params(), steps=1)
+    manager.save(tmp_path)
+    assert (load(tmp_path, Model(Tiny()))(images()) == manager.model(images())).all()
 
 
 class Wider(Tiny):
@@ -118,6 +133,8 @@ def test_what_a_cell_cannot_do_is_refused(tmp_path):
     }.items():
         with pytest.raises(ValueError, match=message):
             prepare_compression(Tiny(), conf)
+    with pytest.raises(ValueError, match="Train a MindSpore cell yourself"):
+        training.fit(prepare_compression(Tiny(), Config()), lambda model: None)
     ms.save_checkpoint(Tiny(), str(tmp_path / "best_model.ckpt"))
     with pytest.raises(ValueError, match="not a saved int8 network"):
         load(tmp_path, Tiny())

@@ -20,6 +20,7 @@ from featherweight.engine.core.errors import InputError
 from featherweight.mindspore.algorithm import CompAlgo
 from featherweight.mindspore.checks import WrongType, require
 from featherweight.mindspore.quantization.config import SimulatedQuantizationConfig
+from featherweight.model.mindspore_model import cell_in
 from featherweight.quantization.log import Log
 
 __all__ = ["QuantizeWrapperCell", "SimulatedQuantizationAwareTraining"]
@@ -40,8 +41,7 @@ class SimulatedQuantizationAwareTraining(CompAlgo):
 
     def apply(self, network: nn.Cell) -> nn.Cell:
         """A copy of the network, with its weights, that rounds as int8 will. The network stays as it is."""
-        require("network", network, nn.Cell)
-        log = Log()
+        network, log = cell_in(require("network", network, nn.Cell)), Log()
         return simulate(network, self.settings(log), log.warn, share_parameters=False)
 
     def convert(self, net_opt: nn.Cell, ckpt_path: str | os.PathLike[str] = "") -> nn.Cell:

@@ -12,6 +12,7 @@ from mindspore import nn
 
 from featherweight.engine.backends.mindspore.converting import with_integers
 from featherweight.engine.backends.mindspore.integers import FixedQuantizer, Fused
+from featherweight.engine.backends.mindspore.operators import LAYERS
 from featherweight.engine.backends.mindspore.simulating.network import QuantizedNetwork
 from featherweight.engine.backends.mindspore.simulating.settings import Settings
 from featherweight.engine.backends.mindspore.simulating.simulation import cells_of, listed, simulate
@@ -52,6 +53,12 @@ def load_converted(path: Path, network: nn.Cell) -> nn.Cell:
     plan = json.loads(saved.pop(_PLAN))
     require_version(str(path), plan["version"], PLAN_VERSION)
     modes = plan["layers"]
+    layers = {name for name, cell in network.cells_and_names() if isinstance(cell, LAYERS)}
+    if absent := [name for name in modes if name not in layers]:
+        raise InputError(
+            f"{path} does not fit the network: {type(network).__name__} has no layer {listed(absent)}. "
+            "Pass a float network of the class that was saved."
+        )
     settings = Settings(lambda x: LayerChoice(modes.get(x.name, "float")), fuses=plan["fuses"], fold=plan["fold"])
     simulated = simulate(network, settings, lambda message: None, share_parameters=True)
     result = with_integers(simulated, plan["quantizers"])
