@@ -145,9 +145,9 @@ class MxNetAdaptor(Adaptor):
 
     def recover_tuned_model(self, nc_model: Any, q_config: Mapping[str, Any]) -> MXNetModel:
         """The model that `q_config` is of, from the float one and with no data."""
-        wrapper, shapes = _wrapped(nc_model), q_config.get("input_desc") if isinstance(q_config, Mapping) else None
+        wrapper = _wrapped(nc_model)
         with closing(Scratch()) as scratch:
-            model = wrapper.of_network(recovered(wrapper.network(len(shapes or ()) or None), q_config, scratch.path))
+            model = wrapper.of_network(recovered(wrapper.network, q_config, scratch.path))
         model.q_config = dict(q_config)
         return model
 

@@ -31,3 +31,7 @@ class BaseModel(ABC):
     def restored(self, path: Path) -> BaseModel:
         """The model that tuning wrote to that file, from this float one."""
         raise NotImplementedError(f"{self.framework()} models leave no history to recover from.")
+
+    def q_config_for(self, path: Path, recipe: dict[str, Any]) -> dict[str, Any]:
+        """That of the model which is restored from that file."""
+        return recipe

@@ -10,6 +10,7 @@ from featherweight.config.checks import ArgumentError
 from featherweight.engine.backends.mxnet.checkpoints import read_checkpoint, write_checkpoint
 from featherweight.engine.backends.mxnet.native import as_triple, checked, network_of, of_same_kind
 from featherweight.engine.backends.mxnet.network import Network
+from featherweight.engine.backends.mxnet.recovery import q_config_holding
 from featherweight.model.base import BaseModel
 
 
@@ -45,6 +46,10 @@ class MXNetModel(BaseModel):
     def restored(self, path: Path) -> MXNetModel:
         """The model that a trial wrote."""
         return self.of_network(Network.read(path))
+
+    def q_config_for(self, path: Path, recipe: dict[str, Any]) -> dict[str, Any]:
+        trial = Network.read(path)
+        return recipe | q_config_holding(trial, self.network(len(trial.inputs)))
 
     def save(self, root: str | os.PathLike[str]) -> None:
         """Writes `root-symbol.json` and `root-0000.params`, which MXNet loads without featherweight."""

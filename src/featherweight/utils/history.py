@@ -40,10 +40,10 @@ def recover(fp32_model: Any, tuning_history_path: str | os.PathLike[str], num: i
             f"The history is of a model for {run.framework}, and fp32_model is for {original.framework()}."
         )
     with closing(Scratch()) as scratch:
-        wrapper = original.restored(rebuild(entry.files, snapshot.store, scratch.path / "trial").path)
-    if run.framework == "pytorch":
-        return wrapper.model
-    wrapper.q_config = wrapper.q_config or entry.trial["recipe"]
+        wrapper = original.restored(path := rebuild(entry.files, snapshot.store, scratch.path / "trial").path)
+        if run.framework == "pytorch":
+            return wrapper.model
+        wrapper.q_config = wrapper.q_config or original.q_config_for(path, entry.trial["recipe"])
     return wrapper
 
 

@@ -26,13 +26,20 @@ def test_a_block_is_tuned_on_a_metric_and_comes_back_from_its_history_and_its_q_
     found = answers(result.model, ROWS)
     assert (result.report.original.score, result.report.result.integer_kernels) == (1, 4)
     assert result.report.result.score == np.mean(found[0].argmax(1) == answers(block, ROWS)[0].argmax(1))
-    np.testing.assert_array_equal(answers(recover(block, workspace, -1).model, ROWS), found)
-    np.testing.assert_array_equal(
-        answers(MxNetAdaptor({}).recover_tuned_model(block, result.q_config).model, ROWS), found
-    )
+    adaptor, trial = MxNetAdaptor({}), recover(block, workspace, -1)
+    np.testing.assert_array_equal(answers(trial.model, ROWS), found)
+    for wrapper in (result, trial):
+        again = adaptor.recover_tuned_model(filled(Residual("renamed_")), wrapper.q_config)
+        np.testing.assert_array_equal(answers(again.model, ROWS), found)
+    adaptor.set_tensor(trial, {"net_dense0_bias": block.head.bias.data() + 1})
+    changed = answers(adaptor.recover_tuned_model(block, trial.q_config).model, ROWS)
+    np.testing.assert_allclose(changed[0], found[0] + 1, atol=0.02)
+    with pytest.raises(InputError, match="of another model"):
+        recover(filled(mx.gluon.nn.Dense(2)), workspace, -1)
     block.head.weight.set_data(block.head.weight.data() * 2)
-    with pytest.raises(InputError, match="fitted to other weights"):
-        MxNetAdaptor({}).recover_tuned_model(block, result.q_config)
+    for wrapper in (result, trial):
+        with pytest.raises(InputError, match="other weights"):
+            adaptor.recover_tuned_model(block, wrapper.q_config)
 
 
 def test_a_harmful_layer_goes_back_to_float():

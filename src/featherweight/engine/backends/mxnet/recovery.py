@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from featherweight.engine.backends.mxnet.library import mx
 from featherweight.engine.backends.mxnet.model import MXNetFormat
-from featherweight.engine.backends.mxnet.network import Network
+from featherweight.engine.backends.mxnet.network import Network, read_ops, write_ops
 from featherweight.engine.backends.mxnet.tensors import with_values
 from featherweight.engine.core.errors import InputError, require_version
 from featherweight.engine.core.graph import Layer
@@ -40,27 +40,53 @@ def q_config_of(model: MXNetFormat, plan: Plan, store: TensorStore) -> dict[str,
         },
         "operators": _operators(model.rewritten(plan.rewrites, store).network),
         "layer_order": list(model.graph.layers),
-        "weights_hash": _weights_hash(model),
+        "weights_hash": _weights_hash(model.network),
         "divisors": [store.get(rewrite.tensors) for rewrite in plan.rewrites if rewrite.tensors],
         "integers": {name: store.get(key) for name, key in plan.weights.items()} if follows_data else {},
     }
 
 
-def recovered(network: Network, q_config: Any, scratch: Path) -> Network:
-    """Nodes are matched by their order, since Gluon names a block anew each time that it is built."""
-    if not isinstance(q_config, Mapping) or not {"version", "th_dict", "operators"} <= q_config.keys():
+def q_config_holding(trial: Network, original: Network) -> dict[str, Any]:
+    """For a model from a history, which keeps a trial's file and not its plan. So it holds the whole trial."""
+    sizes = {array.size for array in trial.params.values()}
+    if absent := [name for name, array in original.params.items() if array.ndim > 1 and array.size not in sizes]:
+        raise InputError(f"The history is of another model: its trial has no weights of the size of {absent[0]}.")
+    return {
+        "version": _VERSION,
+        "weights_hash": _weights_hash(original),
+        "symbol": write_ops(trial.ops.values(), trial.outputs),
+        "inputs": list(trial.inputs),
+        "params": dict(trial.params),
+    }
+
+
+def recovered(network_with: Callable[[int], Network], q_config: Any, scratch: Path) -> Network:
+    """`network_with` gives the float model, with so many inputs."""
+    keys = q_config.keys() if isinstance(q_config, Mapping) else set()
+    if not ({"version", "th_dict", "operators"} <= keys or {"version", "symbol", "params"} <= keys):
         raise InputError(
-            "Expected the q_config of a model that quantize or fit returned. "
+            "Expected the q_config of a model that quantize, fit or recover returned. "
             "One that Neural Compressor wrote cannot be used: quantize the model again."
         )
     require_version("The q_config", q_config["version"], _VERSION)
+    if "symbol" not in keys:
+        return _replayed(network_with(len(q_config["input_desc"])), q_config, scratch)
+    if q_config["weights_hash"] != _weights_hash(network_with(len(q_config["inputs"]))):
+        raise InputError("The q_config holds a trial that was made of other weights. Quantize this model anew.")
+    ops, outputs = read_ops(q_config["symbol"])
+    trial = Network.of(ops.values(), outputs, q_config["params"], q_config["inputs"])
+    return with_values(trial, q_config.get(SET_TENSORS, {}))
+
+
+def _replayed(network: Network, q_config: Mapping[str, Any], scratch: Path) -> Network:
+    """Nodes are matched by their order, since Gluon names a block anew each time that it is built."""
     shapes = _paired(network.inputs, list(map(tuple, q_config["input_desc"])), "inputs")
     model, store = (
         MXNetFormat.load(network, shapes, scratch, q_config["reduce_range"]),
         TensorStore(scratch / "tensors"),
     )
     layers = _paired(q_config["layer_order"], list(model.graph.layers), "layers")
-    if q_config["integers"] and q_config["weights_hash"] != _weights_hash(model):
+    if q_config["integers"] and q_config["weights_hash"] != _weights_hash(model.network):
         raise InputError("The q_config holds integers that were fitted to other weights. Quantize this model anew.")
     for divisors in q_config["divisors"]:
         scales = store.put({layers[name]: np.asarray(array, np.float32) for name, array in divisors.items()})
@@ -111,8 +137,8 @@ def _nearest(layer: Layer) -> Arrays:
     return {"integers": round_to_nearest(weights, grid), "scale": grid.scale, "zero_point": grid.zero_point}
 
 
-def _weights_hash(model: MXNetFormat) -> str:
+def _weights_hash(network: Network) -> str:
     digest = hashlib.sha256()
-    for array in model.network.params.values():
+    for array in network.params.values():
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
