@@ -39,7 +39,7 @@ def test_a_model_with_nothing_to_cut_says_so():
     )
     report = featherweight.compress(case.proto, case.rows, methods="all", goal="size").report
     assert report.compressed
-    assert "no heads, neurons or channels" in " ".join(report.notes)
+    assert "no heads, neurons, channels" in " ".join(report.notes)
 
 
 def test_the_frontiers_other_points_are_saved_as_they_were_scored(tmp_path):
