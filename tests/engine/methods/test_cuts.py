@@ -126,8 +126,8 @@ def test_both_exporters_files_are_cut(lab, tmp_path, kind, dynamo):
     names = {"input_names": list(rows), "output_names": ["y"]}
     torch.onnx.export(Hidden().eval(), example, tmp_path / "m.onnx", dynamo=dynamo, verbose=False, **names, **free)
     lab = lab(graphs.Case(onnx.load(tmp_path / "m.onnx"), rows), batch=8)
-    # T5 has a gate, and adds two terms to its attention's scores, which hides its heads.
-    expected = [("neurons", 64, 2)] if kind == "T5Encoder" else [("heads", 4, 3), ("neurons", 64, 1)]
+    # T5 has a gate, and a bias by position for each head, which must be cut with it.
+    expected = [("heads", 4, 3), ("neurons", 64, 2 if kind == "T5Encoder" else 1)]
     assert [found[:3] for found in bundles(lab, EXACT)] == expected
     found = lab.planner.cutter(Recipe(tuple(map(Rewrite, EXACT)))).bundles
     assert cut_db(lab, {name: x.units for name, x in found.items()}, EXACT)[0] > 60
