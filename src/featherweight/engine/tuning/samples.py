@@ -14,6 +14,7 @@ from featherweight.engine.core.tuition import Lessons, NotTrainable
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.padding import MASK, without_padding
 from featherweight.engine.methods.calibration import Batches
+from featherweight.engine.tuning.lengths import likeliest_first
 from featherweight.engine.tuning.lessons import FEWEST_ROWS, make_lessons, token_counts
 
 # Multiply-adds to spend on one pass, and the fewest and the most rows whatever they cost.
@@ -21,7 +22,7 @@ _CALIBRATION = 8e11, 64, 512
 _PROBE = 4e11, 24, 256
 _FITTING, _SPARE = (1.2e12, 128, 3000), (5e11, 64, 1500)
 _STEP = 2e10, FEWEST_ROWS, 32
-_TIMED_BATCHES, _TEXT_BATCH = 32, 16
+_TIMED_BATCHES, _TEXT_BATCH, _MEASURED_ROWS = 32, 16, 1000
 _PADDED_BATCH, _PADDED_EVERY = 4, 16
 _BYTES_IN_MEMORY = 64_000_000
 
@@ -61,7 +62,10 @@ def choose_samples(
 ) -> Samples:
     """`deployed` is the data most like real use, and `work` is the multiply-adds that the example batch takes."""
     work_per_row = work / len(next(iter(example.values())))
-    if MASK in example:
+    lengths = token_counts(deployed.shuffled()[:_MEASURED_ROWS]) if for_cuts and MASK in example else None
+    if lengths is not None:
+        work_per_row *= lengths.mean() / max(example[MASK][0].size, 1)
+    elif MASK in example:
         work_per_row *= without_padding(example, signature)[MASK].size / max(example[MASK].size, 1)
 
     def affordable(allowed: float, fewest: int, most: int) -> int:
@@ -69,6 +73,10 @@ def choose_samples(
 
     is_own_judge = deployed is data
     data, step = data.shuffled(), signature.fixed_batch or 1
+    if lengths is not None and not is_own_judge:
+        # A cut that is fitted to short texts drops what only long ones need.
+        count = sum(affordable(*use) for use in (_PROBE, _FITTING, _SPARE))
+        data = data[likeliest_first(token_counts(data), lengths, count)]
     probed = max(min(affordable(*_PROBE), len(data) // 4) // batch, 1) * batch
     rest = data[probed:] if len(data) >= 2 * probed else data
     rows = rest[: max(calibration_rows or affordable(*_CALIBRATION), step)]
@@ -80,12 +88,13 @@ def choose_samples(
     if not for_cuts:
         return samples
     size = signature.fixed_batch or (_TEXT_BATCH if MASK in example and len(example[MASK]) > 1 else 1)
-    used = len(rest) - max(min(affordable(*_SPARE), len(rest) // 3, len(rest) - len(rows)), 0)
-    fitting, cut_probe, spare = (
-        _by_length(part, size, signature) for part in (rest[:used][: affordable(*_FITTING)], data[:probed], rest[used:])
-    )
+    spared = max(min(affordable(*_SPARE), len(rest) // 3, len(rest) - len(rows)), 0)
+    used = min(max(affordable(*_FITTING), len(rows)), len(rest) - spared)
+    parts = rest[:used][: affordable(*_FITTING)], data[:probed], rest[used : used + spared]
+    fitting, cut_probe, spare = (_by_length(part, size, signature) for part in parts)
     samples = replace(samples, fitting=fitting, cut_probe=_held(cut_probe.read()), spare=_held(spare.read()))
-    if len(free := data[probed : len(data) - len(rest) + used]) < FEWEST_ROWS:
+    first_spare = len(data) - len(rest) + used
+    if len(free := data[np.r_[probed:first_spare, max(first_spare + spared, probed) : len(data)]]) < FEWEST_ROWS:
         return samples
     fixed = signature.fixed_batch or (1 if len(next(iter(example.values()))) == 1 else None)
 
