@@ -46,8 +46,9 @@ def sparse(network: nn.Module, rows: Split, seed: int) -> nn.Module:
 
 
 def int8(network: nn.Module, rows: Split, seed: int) -> nn.Module:
-    """Only to be timed, so a few steps do."""
-    manager = prepare_compression(copy.deepcopy(network), QuantizationAwareTrainingConfig())
+    """Only to be timed, so a few steps do. Its first convolution stays in float too, which makes it faster."""
+    config = QuantizationAwareTrainingConfig(op_name_dict=slimming.FLOAT_STEM)
+    manager = prepare_compression(copy.deepcopy(network), config)
     fine_tune(manager.model, manager.callbacks, rows[:2048], rate=0, seed=seed)
     return manager.model
 

@@ -15,7 +15,9 @@ from featherweight.config import (
 )
 from featherweight.training import prepare_compression
 
-SHARE, EPOCHS, RATE = 0.605, 6, 0.05
+SHARE, EPOCHS, RATE = 0.605, 8, 0.05
+# With one input channel, an integer convolution is slower than a float one, and pruning saves it no time.
+FLOAT_STEM = {"features.0.0": {"weight": {"dtype": "fp32"}, "activation": {"dtype": "fp32"}}}
 
 
 def learning_from(teacher: nn.Module) -> DistillationConfig:
@@ -43,7 +45,8 @@ def pruned(network: nn.Module, rows: Split, seed: int = 0) -> nn.Module:
 
 def recovered(small: nn.Module, teacher: nn.Module, rows: Split, epochs: int = EPOCHS, seed: int = 0) -> nn.Module:
     """Trains and converts `small` in place. Quantization joins for the last fifth."""
-    quantization = QuantizationAwareTrainingConfig(delay=epochs * len(rows.shuffled(seed)) * 4 // 5)
+    delay = epochs * len(rows.shuffled(seed)) * 4 // 5
+    quantization = QuantizationAwareTrainingConfig(op_name_dict=FLOAT_STEM, delay=delay)
     manager = prepare_compression(small, [learning_from(teacher), quantization])
     fine_tune(manager.model, manager.callbacks, rows, epochs, RATE, seed)
     return small

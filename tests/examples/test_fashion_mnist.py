@@ -100,5 +100,5 @@ def test_the_whole_story_ends_in_a_far_smaller_integer_file(checkpoint: Path, tm
     original, _, converted, _, slim_file = map(float, re.findall(r"(?:module|onnx): ([\d.]+)%", result.stdout))
     assert converted > original - 12
     assert slim_file == pytest.approx(converted, abs=1.5)
-    assert integer_convolutions(tmp_path / "slim.onnx") == "6 of 6"
+    assert integer_convolutions(tmp_path / "slim.onnx") == "5 of 6"
     assert (tmp_path / "slim.onnx").stat().st_size < (tmp_path / "float.onnx").stat().st_size / 12
