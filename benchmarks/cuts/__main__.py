@@ -94,7 +94,7 @@ def main() -> None:
     workload = Workload(options.workload.resolve(), options.work.resolve() / options.workload.name)
     folder = workload.work / options.name
     if "peers" in options.stages:
-        rivals.contenders(workload).build(jobs=1, retry_failed=False)
+        rivals.contenders(workload).build(jobs=2, retry_failed=False)
     if "ours" in options.stages:
         compress(workload, folder, options)
     if "timing" in options.stages:

@@ -96,7 +96,8 @@ class Factorer:
     def _spectra(self) -> dict[str, _Spectrum]:
         """Each layer is observed on its narrower side, and on only some of the batches if each has many vectors."""
         positions = sum(x.work for x in self.layers.values()) / sum(x.parameters for x in self.layers.values())
-        step = max(int(self._batches.count / max(_FEWEST_BATCHES, 2 * _VECTORS / positions)), 1)
+        enough = max(_FEWEST_BATCHES, min(_VECTORS / positions, self._batches.count / 2))
+        step = max(int(self._batches.count / enough), 1)
         count, rng = -(-self._batches.count // step), np.random.default_rng(0)
         outputs = {node.name: node.outputs[0] for node in self._model.graph.nodes if node.outputs}
         sides = {name: x.input if _widens(x) else outputs[x.name] for name, x in self.layers.items()}

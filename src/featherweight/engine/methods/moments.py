@@ -65,3 +65,11 @@ def solve(covariance: np.ndarray, right: np.ndarray) -> np.ndarray:
         return scipy.linalg.cho_solve(scipy.linalg.cho_factor(covariance, check_finite=False), right)
     except np.linalg.LinAlgError:  # float32 sums can leave it a little short of definite
         return np.linalg.solve(covariance, right)
+
+
+def inverse_of(covariance: np.ndarray) -> np.ndarray:
+    factor, failed = scipy.linalg.lapack.dpotrf(covariance, lower=True)
+    if failed:
+        return np.linalg.inv(covariance)
+    lower = scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    return np.ascontiguousarray(lower + np.tril(lower, -1).T)

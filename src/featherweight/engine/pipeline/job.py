@@ -37,6 +37,8 @@ from featherweight.engine.tuning.workbench import Workbench
 
 # If scoring the original takes longer, a first plain candidate is not worth scoring only to have one early.
 _QUICK_SCORING_SECONDS = 60
+# Under a time limit it is, unless cuts want the time and the limit is so many scorings long.
+_NEGLIGIBLE_SECONDS, _AMPLE_SCORINGS = 10, 7
 
 
 @dataclass
@@ -70,7 +72,7 @@ def run_job(job: Job) -> Result:
     bench, judge = _prepare(replace(job, progress=clock))
     started = time.monotonic()
     bench.score_original()
-    quick = time.monotonic() - started < _QUICK_SCORING_SECONDS or job.goal.seconds is not None
+    early = _verifies_early(job, time.monotonic() - started)
     for warning in judge.warnings:
         job.progress.note(warning)
     warnings = list(judge.warnings)
@@ -81,7 +83,7 @@ def run_job(job: Job) -> Result:
         with clock.limited(job.started, job.goal.seconds), threadpool_limits(1, "blas"):
             bench.replay(job.scratch.path)
             if job.recipe is None:
-                search.run(verify_early=quick and job.goal.kind != "integers")
+                search.run(verify_early=early)
             else:
                 bench.verify(bench.build(job.recipe, "the given plan"))
     except SearchOver as reason:
@@ -101,6 +103,14 @@ def run_job(job: Job) -> Result:
     return result
 
 
+def _verifies_early(job: Job, scoring_seconds: float) -> bool:
+    if job.goal.kind == "integers":
+        return False
+    if job.goal.seconds is None:
+        return scoring_seconds < _QUICK_SCORING_SECONDS
+    return not (job.space.tries_cuts and _NEGLIGIBLE_SECONDS < scoring_seconds < job.goal.seconds / _AMPLE_SCORINGS)
+
+
 def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
     """Everything that can refuse the input happens here, before any long work."""
     source, scratch, runtime, progress = job.source, job.scratch.path, job.source.runtime, job.progress
@@ -115,8 +125,10 @@ def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
     deployed = job.evaluation if isinstance(job.evaluation, Dataset) else job.data
     signature = usable_signature(source, example)
     for_cuts = job.space.tries_cuts if job.recipe is None else bool(job.recipe.cuts)
+    # Beside the noise of cuts, that of int8 is slight, so their time is worth more than its last tenth of a dB.
+    hurried, rows = for_cuts and job.goal.seconds is not None, job.calibration_rows
     samples = choose_samples(
-        job.data, deployed, signature, job.batch, example, graph.work, job.calibration_rows, for_cuts=for_cuts
+        job.data, deployed, signature, job.batch, example, graph.work, rows, for_cuts=for_cuts, is_hurried=hurried
     )
     for _ in samples.calibration.read():
         pass  # a bad row is refused now, and not in the middle of the search

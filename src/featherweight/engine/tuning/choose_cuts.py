@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.methods.dial import Dial
-from featherweight.engine.tuning.aiming import harm_of, is_deeper, nearest, room, still_open
+from featherweight.engine.tuning.aiming import Aim, is_deeper
 from featherweight.engine.tuning.allocation import Allocation, allocate
 from featherweight.engine.tuning.cut_harms import measure_cut_harms
 from featherweight.engine.tuning.cut_savings import size_savings, time_savings
 from featherweight.engine.tuning.space import Space
-from featherweight.engine.tuning.workbench import Workbench
+from featherweight.engine.tuning.workbench import Candidate, Workbench
 
 _MOST_CANDIDATES = 6
-# The first candidate aims at this much noise on the outputs, in dB, unless the budget is itself in dB.
-_FIRST_DB = 20
-# One candidate is trusted to say this much about how far to move.
+# The first candidate aims at this sum of harms, in dB, unless the budget is itself in dB. Together they do more.
+_FIRST_DB, _UNDER_INT8_DB = 25, 3
 _WIDEST_STEP = 8.0
 # Each layer's ranks cost a pass to measure, so only the most promising layers get one.
 _MOST_FACTORED = 8
 
 
 @dataclass(frozen=True)
+class Tried:
+    allocation: Allocation
+    passed: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
 class CutOptions:
     allocations: list[Allocation]
     """All that were on offer, tried or not, from the least saving up."""
+    aim: Aim
     recipe: Callable[[Allocation], Recipe]
+    tried: list[Tried] = field(default_factory=list)
 
 
-def choose_cuts(bench: Workbench, space: Space, recipe: Recipe) -> CutOptions | None:
+def offer_cuts(bench: Workbench, space: Space, recipe: Recipe) -> CutOptions | None:
     """Returns None if the model has nothing to cut. The layers keep the modes and the methods of `recipe`."""
     dials = bench.planner.dials(recipe)
     if not (worthwhile := _worth_measuring(bench, space, recipe)):
@@ -40,17 +50,31 @@ def choose_cuts(bench: Workbench, space: Space, recipe: Recipe) -> CutOptions | 
         return None
     savings, merging = (time_savings if bench.goal.kind == "speed" else size_savings)(bench, recipe, usable)
     options = [x for x in allocate(harms, savings, merging, dials.rivals(harms)) if is_deeper(x)]
-    offered = CutOptions(options, lambda allocation: dials.turned(recipe, allocation.widths))
-    aim = 10 ** (-(bench.baseline.limit if bench.baseline.metric == "sqnr" else _FIRST_DB) / 10)
+    aim = Aim(options, _first_harm(bench), _WIDEST_STEP)
+    return CutOptions(options, aim, lambda allocation: dials.turned(recipe, allocation.widths))
+
+
+def try_cuts(bench: Workbench, offered: CutOptions) -> Iterator[Candidate]:
+    """Yields each candidate once it is scored, so that the caller can put its time to another use."""
     for _ in range(_MOST_CANDIDATES):
-        if not options:
-            break
-        chosen = nearest(options, aim)
+        if not offered.aim.options:
+            return
+        chosen, started = offered.aim.next(), time.monotonic()
         candidate = bench.build(offered.recipe(chosen), f"cuts that save {chosen.saving:.0%}")
-        options = still_open(options, chosen, bench.verify(candidate))
-        aim = harm_of(chosen) * room(bench.baseline, candidate.verdict, _WIDEST_STEP)
+        bench.verify(candidate)
+        candidate = bench.scored_as(candidate.recipe) or candidate  # as in a resumed run
+        offered.aim.follow(chosen, bench.baseline, candidate.verdict)
+        offered.tried.append(Tried(chosen, candidate.passed, time.monotonic() - started))
         bench.discard_all_but()
-    return offered
+        yield candidate
+
+
+def _first_harm(bench: Workbench) -> float:
+    if bench.baseline.metric == "sqnr":
+        return 10 ** (-bench.baseline.limit / 10)
+    # A model that bears much noise from int8 would not feel cuts that make far less.
+    borne = bench.best.fidelity + _UNDER_INT8_DB if bench.best else math.inf
+    return 10 ** (-min(_FIRST_DB, max(borne, 0)) / 10)
 
 
 def _worth_measuring(bench: Workbench, space: Space, recipe: Recipe) -> list[Dial]:

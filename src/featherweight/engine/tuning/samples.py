@@ -59,8 +59,12 @@ def choose_samples(
     calibration_rows: int | None = None,
     *,
     for_cuts: bool = False,
+    is_hurried: bool = False,
 ) -> Samples:
-    """`deployed` is the data most like real use, and `work` is the multiply-adds that the example batch takes."""
+    """`deployed` is the data most like real use, and `work` is the multiply-adds that the example batch takes.
+
+    A search that `is_hurried` calibrates and probes on half as many rows.
+    """
     work_per_row = work / len(next(iter(example.values())))
     lengths = token_counts(deployed.shuffled()[:_MEASURED_ROWS]) if for_cuts and MASK in example else None
     if lengths is not None:
@@ -68,8 +72,8 @@ def choose_samples(
     elif MASK in example:
         work_per_row *= without_padding(example, signature)[MASK].size / max(example[MASK].size, 1)
 
-    def affordable(allowed: float, fewest: int, most: int) -> int:
-        return int(np.clip(allowed / max(work_per_row, 1), fewest, most))
+    def affordable(allowed: float, fewest: int, most: int, *, halved: bool = False) -> int:
+        return max(int(min(allowed / max(work_per_row, 1), most) / (1 + halved)), fewest)
 
     is_own_judge = deployed is data
     data, step = data.shuffled(), signature.fixed_batch or 1
@@ -77,9 +81,9 @@ def choose_samples(
         # A cut that is fitted to short texts drops what only long ones need.
         count = sum(affordable(*use) for use in (_PROBE, _FITTING, _SPARE))
         data = data[likeliest_first(token_counts(data), lengths, count)]
-    probed = max(min(affordable(*_PROBE), len(data) // 4) // batch, 1) * batch
+    probed = max(min(affordable(*_PROBE, halved=is_hurried), len(data) // 4) // batch, 1) * batch
     rest = data[probed:] if len(data) >= 2 * probed else data
-    rows = rest[: max(calibration_rows or affordable(*_CALIBRATION), step)]
+    rows = rest[: max(calibration_rows or affordable(*_CALIBRATION, halved=is_hurried), step)]
 
     calibration = Batches(len(_groups(len(rows), step, signature)), lambda: _mixed_padding(rows, step, signature))
     probe = _held(_mixed_padding(data[:probed], batch, signature))

@@ -10,11 +10,11 @@ from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.tuition import INSTALL_TORCH, NotTrainable
 from featherweight.engine.data.metrics import fidelity_db
-from featherweight.engine.tuning.choose_cuts import CutOptions, choose_cuts
+from featherweight.engine.tuning.choose_cuts import CutOptions, offer_cuts, try_cuts
 from featherweight.engine.tuning.choose_methods import choose_methods
 from featherweight.engine.tuning.choose_rewrites import choose_rewrites
 from featherweight.engine.tuning.clock import Clock
-from featherweight.engine.tuning.deeper_cuts import distil_deeper_cuts
+from featherweight.engine.tuning.deeper_cuts import distil_deeper_cuts, is_time_to_distil
 from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
 from featherweight.engine.tuning.layer_times import layer_times
 from featherweight.engine.tuning.policies import POLICIES
@@ -49,21 +49,31 @@ class Search:
             self._cut(bench.best.recipe if bench.best else base)
 
     def _cut(self, recipe: Recipe) -> None:
+        bench, distils = self._bench, self._space.distillation != "no"
         try:
-            if not (offered := choose_cuts(self._bench, self._space, recipe)):
+            if not (offered := offer_cuts(bench, self._space, recipe)):
                 self.warnings.append("The model has no heads, neurons, channels, tokens or ranks that can be cut.")
-            elif self._space.distillation != "no" and (warning := self._distil(offered)):
+                return
+            for candidate in (trials := try_cuts(bench, offered)):
+                if distils and bench.planner.tutor and is_time_to_distil(bench, offered, candidate, self._deadline):
+                    break
+            if distils and (warning := self._distil(offered)):
                 self.warnings.append(warning)
+            if not (bench.best and bench.best.recipe.distilled):
+                list(trials)
         except RuntimeFailure as error:
             self.warnings.append(f"Cuts were given up, since the model does not run with them. {error}")
+
+    @property
+    def _deadline(self) -> float:
+        return self._bench.progress.deadline if isinstance(self._bench.progress, Clock) else math.inf
 
     def _distil(self, offered: CutOptions) -> str | None:
         bench = self._bench
         if bench.planner.tutor is None:
             return f"With torch, distillation could allow deeper cuts. {INSTALL_TORCH}"
-        deadline = bench.progress.deadline if isinstance(bench.progress, Clock) else math.inf
         try:
-            return distil_deeper_cuts(bench, bench.planner.tutor, offered, deadline)
+            return distil_deeper_cuts(bench, bench.planner.tutor, offered, self._deadline)
         except NotTrainable as reason:
             return f"Distillation was left out, since {reason}."
         except InputError as error:  # from a row that nothing had read before
