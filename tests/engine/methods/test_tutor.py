@@ -14,6 +14,7 @@ from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.target import resolve_target
 from featherweight.engine.core.tuition import Lessons
+from featherweight.engine.data import splicing
 from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.methods import tutor
 from featherweight.engine.methods.tutor import Tutor
@@ -90,7 +91,8 @@ def test_the_teacher_runs_once_on_each_batch_that_the_cache_has_room_for(lab, mo
 
 
 @pytest.mark.parametrize("rows", [100, 900])
-def test_no_lesson_has_a_row_that_is_probed_spare_or_scored(lab, tmp_path, rows):
+def test_no_lesson_is_made_from_a_row_that_is_probed_spare_or_scored(lab, tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(splicing, "_PLAIN_EVERY", 1)
     case, signature = graphs.encoder(rows), lab(graphs.encoder()).model.signature
     twice = {name: np.concatenate([x, x[:40]]) for name, x in case.rows.items()}
     data, scored = (open_dataset(x, signature, scratch=tmp_path) for x in (twice, case.batches(30)[0]))

@@ -19,7 +19,17 @@ def classifier(rows, rng):
 @pytest.mark.parametrize("form", [lambda x: x, lambda x: softmax(x, 1)])
 def test_confidence_undoes_overconfidence(form):
     scores, labels, _ = classifier(20_000, np.random.default_rng(0))
-    assert Confidence.fitted(form(scores), labels).sharpness == pytest.approx(1 / 3, rel=0.05)
+    confidence = Confidence.fitted(form(scores), labels)
+    assert (confidence.odds / confidence.usual_gap, confidence.power) == pytest.approx((1 / 3, 1), rel=0.05)
+
+
+def test_unsure_rows_of_a_saturating_model_cost_what_they_really_do():
+    rng = np.random.default_rng(0)
+    odds = rng.normal(0, 4, 20_000)
+    labels, margins = (odds + rng.logistic(size=len(odds)) > 0) * 1, np.sign(odds) * np.abs(odds) ** 0.5
+    scores, unsure = np.c_[0 * margins, margins], np.abs(margins) < 1
+    losses = Confidence.fitted(scores, labels).expected_losses(scores[unsure], (margins[unsure] < 0) * 1)
+    assert losses.mean() == pytest.approx(np.tanh(np.abs(odds[unsure]) / 2).mean(), rel=0.1)
 
 
 def test_the_estimate_is_much_closer_to_the_true_loss_than_the_labels_alone():

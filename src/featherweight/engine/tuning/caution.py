@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
 from scipy.special import log_softmax, ndtri
 
 # How far off the expected loss may be for reasons other than sampling, as a share of itself.
@@ -20,6 +20,9 @@ _MODEL_ERROR = 0.35
 # Candidates of one search share most of their errors. This part of each is taken to be its own.
 _OWN_ERROR = 0.5
 _SAME_KIND_OF_ROWS = 2
+# The spread of the power's logarithm about 0 before any label is seen, and its bounds.
+_POWER_SPREAD, _POWERS = 0.5, (-1, 1.5)
+_FIRST_STEPS = {"initial_simplex": [[0, 0], [1, 0], [0, 0.5]], "xatol": 1e-2}
 
 
 @dataclass(frozen=True)
@@ -35,21 +38,29 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Confidence:
-    """Turns the original's scores, which are [row, class], into the chance that each class is right."""
+    """Turns the original's scores, which are [row, class], into the chance that each class is right.
+
+    A class's log-odds against the first are a power of the gap between their logits. One temperature would not do:
+    a model whose logits saturate is right no more than half the time on any row that it is not sure of.
+    """
 
     are_probabilities: bool
-    sharpness: float
+    usual_gap: float
+    odds: float
+    """The log-odds at the usual gap."""
+    power: float
 
     @classmethod
     def fitted(cls, scores: np.ndarray, labels: np.ndarray) -> Confidence:
         are_probabilities = bool(scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=1e-2))
+        usual_gap = float(np.median(np.sort(_gaps(scores, are_probabilities))[:, :2].sum(1))) or 1.0
 
-        def surprise(exponent: float) -> float:
-            return -float(
-                cls(are_probabilities, math.exp(exponent))._logs(scores)[np.arange(len(labels)), labels].mean()
-            )
+        def surprise(logs: np.ndarray) -> float:
+            chances = cls(are_probabilities, usual_gap, *np.exp(logs))._logs(scores)[np.arange(len(labels)), labels]
+            return float(((logs[1] / _POWER_SPREAD) ** 2 / 2 - chances.sum()) / len(labels))
 
-        return cls(are_probabilities, math.exp(minimize_scalar(surprise, bounds=(-7, 7), method="bounded").x))
+        found = minimize(surprise, np.zeros(2), method="Nelder-Mead", bounds=[(-7, 7), _POWERS], options=_FIRST_STEPS)
+        return cls(are_probabilities, usual_gap, *np.exp(found.x).tolist())
 
     def expected_losses(self, scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
         """Row by row, for giving these answers in place of the original's. A negative answer is no answer."""
@@ -57,8 +68,12 @@ class Confidence:
         return chances.max(1) - np.where(answers < 0, 0, chances[np.arange(len(answers)), answers])
 
     def _logs(self, scores: np.ndarray) -> np.ndarray:
-        logits = np.log(np.maximum(scores, 1e-30)) if self.are_probabilities else scores
-        return log_softmax(self.sharpness * logits.astype(np.float64), axis=1)
+        return log_softmax(-self.odds * (_gaps(scores, self.are_probabilities) / self.usual_gap) ** self.power, axis=1)
+
+
+def _gaps(scores: np.ndarray, are_probabilities: bool) -> np.ndarray:
+    logits = (np.log(np.maximum(scores, 1e-30)) if are_probabilities else scores).astype(np.float64)
+    return logits.max(1, keepdims=True) - logits
 
 
 def estimate_loss(seen: np.ndarray, expected: np.ndarray, unlabelled: np.ndarray) -> Estimate:

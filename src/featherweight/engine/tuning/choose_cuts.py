@@ -18,7 +18,7 @@ from featherweight.engine.tuning.workbench import Candidate, Workbench
 
 _MOST_CANDIDATES = 6
 # The first candidate aims at this sum of harms, in dB, unless the budget is itself in dB. Together they do more.
-_FIRST_DB, _UNDER_INT8_DB = 25, 3
+_FIRST_DB, _UNDER_INT8_DB = 24, 3
 _WIDEST_STEP = 8.0
 # Each layer's ranks cost a pass to measure, so only the most promising layers get one.
 _MOST_FACTORED = 8

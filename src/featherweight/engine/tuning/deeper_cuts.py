@@ -13,12 +13,12 @@ from featherweight.engine.tuning.choose_cuts import CutOptions
 from featherweight.engine.tuning.workbench import Candidate, Workbench
 
 DEFAULT_SECONDS = 300
-_MOST_ROUNDS, _MOST_PASSES = 3, 12
+_MOST_ROUNDS, _MOST_PASSES = 2, 12
 # In units of the time that a cut took to repair, quantize and score: what a round sets aside for the last two and
 # for its exam, the least that is worth a round, and what each must get for there to be several.
 _RESERVED, _SHORTEST, _SHARED = 1.3, 3, 6
 # Distillation is first trusted to make up for this many times the harm that passes without it.
-_RECOVERY = 2.5
+_RECOVERY = 1.6
 _WIDEST_STEP = 4.0
 # Of the budget.
 _NEAR = 0.5

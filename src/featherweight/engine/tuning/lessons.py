@@ -11,6 +11,7 @@ from featherweight.engine.core.signature import Arrays, Signature
 from featherweight.engine.core.tuition import Lessons
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.padding import MASK, without_padding
+from featherweight.engine.data.splicing import mostly_spliced
 
 FEWEST_ROWS = 8
 _READ_AT_ONCE = 256
@@ -31,7 +32,7 @@ def make_lessons(data: Dataset, signature: Signature, size: int, is_fixed: bool,
         if not len(rows):
             return None
         rows = np.resize(rows, size) if is_fixed else rows
-        return without_padding({name: values[rows] for name, values in batch.items()}, signature)
+        return mostly_spliced(without_padding({name: values[rows] for name, values in batch.items()}, signature), index)
 
     return Lessons(len(groups), read, -(-FEWEST_ROWS // size))
 

@@ -13,6 +13,7 @@ from featherweight.engine.core.signature import Arrays, Signature
 from featherweight.engine.core.tuition import Lessons, NotTrainable
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.padding import MASK, without_padding
+from featherweight.engine.data.splicing import mostly_spliced
 from featherweight.engine.methods.calibration import Batches
 from featherweight.engine.tuning.lengths import likeliest_first
 from featherweight.engine.tuning.lessons import FEWEST_ROWS, make_lessons, token_counts
@@ -79,8 +80,8 @@ def choose_samples(
     data, step = data.shuffled(), signature.fixed_batch or 1
     if lengths is not None and not is_own_judge:
         # A cut that is fitted to short texts drops what only long ones need.
-        count = sum(affordable(*use) for use in (_PROBE, _FITTING, _SPARE))
-        data = data[likeliest_first(token_counts(data), lengths, count)]
+        needed = sum(affordable(*use) for use in (_PROBE, _FITTING, _SPARE))
+        data = data[likeliest_first(token_counts(data), lengths, needed)]
     probed = max(min(affordable(*_PROBE, halved=is_hurried), len(data) // 4) // batch, 1) * batch
     rest = data[probed:] if len(data) >= 2 * probed else data
     rows = rest[: max(calibration_rows or affordable(*_CALIBRATION, halved=is_hurried), step)]
@@ -96,7 +97,8 @@ def choose_samples(
     used = min(max(affordable(*_FITTING), len(rows)), len(rest) - spared)
     parts = rest[:used][: affordable(*_FITTING)], data[:probed], rest[used : used + spared]
     fitting, cut_probe, spare = (_by_length(part, size, signature) for part in parts)
-    samples = replace(samples, fitting=fitting, cut_probe=_held(cut_probe.read()), spare=_held(spare.read()))
+    spliced = Batches(fitting.count, lambda: map(mostly_spliced, fitting.read(), range(fitting.count)))
+    samples = replace(samples, fitting=spliced, cut_probe=_held(cut_probe.read()), spare=_held(spare.read()))
     first_spare = len(data) - len(rest) + used
     if len(free := data[np.r_[probed:first_spare, max(first_spare + spared, probed) : len(data)]]) < FEWEST_ROWS:
         return samples

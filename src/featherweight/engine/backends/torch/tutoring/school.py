@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shutil
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -26,7 +26,8 @@ from featherweight.engine.data.metrics import fidelity_db
 # In the units of `Product.parameters`, for a student whose outputs are all noise. Less noise takes smaller steps.
 _RATE = 0.08
 _WARM_UP, _ROUNDED_FROM = 0.05, 0.85
-_STATES_WEIGHT = 2.0
+_STATES_WEIGHT = 10.0
+_RECENT_STEPS = 50
 _CACHE_BYTES, _CACHED_BATCHES = 4e9, 1500
 # The share of a student's noise that bfloat16 may add.
 _COARSE_NOISE = 0.05
@@ -88,6 +89,7 @@ class TorchSchool:
         parameters = self._parameters(network)
         optimizer = torch.optim.AdamW(parameters, betas=(0.9, 0.98), eps=1e-12, weight_decay=0, fused=True)
         rate, wanted = _RATE * min(self._noise(before), 1) ** 0.5, [x for x in self._syllabus.names if x in weights]
+        norms = deque[float](maxlen=_RECENT_STEPS)
         for share in shares:
             optimizer.param_groups[0]["lr"] = rate * min(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))
             if share >= _ROUNDED_FROM:
@@ -100,6 +102,7 @@ class TorchSchool:
                 loss = _total(self._syllabus.distances(found, answers, reshaped), weights)
                 if torch.is_tensor(loss) and loss.requires_grad and loss.isfinite():
                     loss.backward()
+            _clip_to_usual(parameters, norms)
             optimizer.step()
             optimizer.zero_grad()
         for product in products.values():
@@ -177,6 +180,13 @@ class TorchSchool:
 
     def _precision(self, is_coarse: bool) -> torch.autocast:
         return torch.autocast(self._device.type, torch.bfloat16, enabled=is_coarse)
+
+
+def _clip_to_usual(parameters: Sequence[torch.Tensor], norms: deque[float]) -> None:
+    """To the median of recent steps. A row whose answer flips can give a gradient ten times the usual one."""
+    norm = torch.nn.utils.get_total_norm([x.grad for x in parameters if x.grad is not None])
+    norms.append(float(norm))
+    torch.nn.utils.clip_grads_with_norm_(parameters, float(np.median(norms)), norm)
 
 
 def _total(distances: Mapping[str, Any], weights: Mapping[str, float]) -> Any:
