@@ -3,7 +3,7 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
-from featherweight.engine.tuning.allocation import Merging, allocate
+from featherweight.engine.tuning.allocation import Allocation, Merging, allocate, without_slight
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -52,3 +52,14 @@ def test_fewer_tokens_scale_later_savings_and_rivals_exclude_each_other(seed):
         assert 3 in (allocation.widths["b"], allocation.widths["rank"])
         assert (allocation.saving, allocation.harm) == pytest.approx(outcome(allocation.widths), abs=0.005)
         assert not (every[every[:, 0] > allocation.saving + 0.005, 1] < allocation.harm - 1e-9).any()
+
+
+@pytest.mark.parametrize(("neurons", "tokens", "kept"), [(3, 50, 4), (2, 50, 2), (3, 100, 3)])
+def test_a_slight_cut_beside_a_large_saving_is_undone(neurons, tokens, kept):
+    savings = {"neurons": {4: 0, 3: 0.005, 2: 0.02}, "tokens": {100: 0, 50: 0.3}}
+    given = Allocation(
+        {"neurons": neurons, "tokens": tokens}, savings["neurons"][neurons] + savings["tokens"][tokens], 1
+    )
+    found = without_slight(given, ["neurons"], savings, 0.01)
+    assert found.widths == {"neurons": kept, "tokens": tokens}
+    assert found.saving == pytest.approx(savings["neurons"][kept] + savings["tokens"][tokens])

@@ -38,7 +38,7 @@ from featherweight.engine.tuning.workbench import Workbench
 # If scoring the original takes longer, a first plain candidate is not worth scoring only to have one early.
 _QUICK_SCORING_SECONDS = 60
 # Under a time limit it is, unless cuts want the time and the limit is so many scorings long.
-_NEGLIGIBLE_SECONDS, _AMPLE_SCORINGS = 10, 7
+_NEGLIGIBLE_SECONDS, _AMPLE_SCORINGS = 10, 4
 
 
 @dataclass

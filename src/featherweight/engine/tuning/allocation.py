@@ -77,6 +77,15 @@ def allocate(
     return [traced_back(total) for total in np.flatnonzero(best < best_beyond).tolist()]
 
 
+def without_slight(allocation: Allocation, names: Collection[str], savings: ByWidth, least: float) -> Allocation:
+    """With the named entries whole, if together they save less than `least`, and less than the others."""
+    saved = sum(savings[name][allocation.widths[name]] for name in names)
+    if saved >= min(least, allocation.saving / 2):
+        return allocation
+    whole = {name: next(iter(savings[name])) for name in names}
+    return Allocation(allocation.widths | whole, allocation.saving - saved, allocation.harm)
+
+
 def _choices(name: str, rivals: Collection[str], harms: ByWidth, savings: ByWidth) -> list[Allocation]:
     whole = {entry: next(iter(savings[entry])) for entry in (name, *rivals)}
     own = [Allocation(whole | {name: width}, saving, harms[name][width]) for width, saving in savings[name].items()]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.methods.dial import Dial
 from featherweight.engine.tuning.aiming import Aim, is_deeper
-from featherweight.engine.tuning.allocation import Allocation, allocate
+from featherweight.engine.tuning.allocation import Allocation, allocate, without_slight
 from featherweight.engine.tuning.cut_harms import measure_cut_harms
 from featherweight.engine.tuning.cut_savings import size_savings, time_savings
 from featherweight.engine.tuning.space import Space
@@ -22,6 +22,8 @@ _FIRST_DB, _UNDER_INT8_DB = 24, 3
 _WIDEST_STEP = 8.0
 # Each layer's ranks cost a pass to measure, so only the most promising layers get one.
 _MOST_FACTORED = 8
+# To cut one bundle is to repair all those after it, which is not worth doing for less.
+_WORTH_A_REPAIR = 0.01
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ def offer_cuts(bench: Workbench, space: Space, recipe: Recipe) -> CutOptions | N
     if not (usable := [dial for dial in worthwhile if dial.name in harms]):
         return None
     savings, merging = (time_savings if bench.goal.kind == "speed" else size_savings)(bench, recipe, usable)
-    options = [x for x in allocate(harms, savings, merging, dials.rivals(harms)) if is_deeper(x)]
+    bundles, found = savings.keys() & dials.cutter.bundles, allocate(harms, savings, merging, dials.rivals(harms))
+    options = list(filter(is_deeper, (without_slight(x, bundles, savings, _WORTH_A_REPAIR) for x in found)))
     aim = Aim(options, _first_harm(bench), _WIDEST_STEP)
     return CutOptions(options, aim, lambda allocation: dials.turned(recipe, allocation.widths))
 
