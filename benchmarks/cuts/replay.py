@@ -2,8 +2,8 @@
 
 python -m benchmarks.cuts.replay WORKLOAD OUT... --referee referee.py --work FOLDER
 
-The candidates are the frontiers in the OUT folders of earlier runs. Each is run once on the pooled rows of `tune` and
-`test`, which are then split at random again and again. featherweight's own judge scores the stored outputs.
+The candidates are the results and the frontiers in the OUT folders of earlier runs. Each is run once on the pooled rows
+of `tune` and `test`, which are then split at random again and again. featherweight's own judge scores those outputs.
 """
 
 from __future__ import annotations
@@ -108,6 +108,13 @@ def stored_logits(judge: Judge, entry: Entry, rows: Arrays) -> np.ndarray:
     return np.load(path)
 
 
+def candidates(out: Path) -> dict[Path, bool]:
+    """Each file, and whether it has cuts."""
+    plans = {path: path.with_suffix(".json") for path in sorted(out.glob("frontier/*.onnx"))}
+    plans[out / "model.onnx"] = out / "plan.json"
+    return {path: bool(read_json(plan)["recipe"].get("cuts")) for path, plan in plans.items()}
+
+
 def main() -> None:
     os.environ.update(NO_TELEMETRY)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -119,7 +126,7 @@ def main() -> None:
     options = parser.parse_args()
     workload = Workload(options.workload.resolve(), options.work.resolve() / options.workload.name)
     judge = Judge(workload, load_referee(options.referee))
-    files = [path for out in options.outs for path in sorted(out.glob("frontier/*.onnx"))]
+    files = {path: is_cut for out in options.outs for path, is_cut in candidates(out).items()}
     entries = [judge.original, *(Entry(path.name, path=str(path)) for path in files)]
     peers = [x for x in rivals.contenders(workload).entries() if x.runtime == ONNXRUNTIME and not x.error]
     speedups = judge.speedups([judge.open(entry) for entry in entries + peers], timing.LONG_ROUNDS)
@@ -130,7 +137,7 @@ def main() -> None:
     tune, spare = dict(np.load(workload.split("tune"))), dict(np.load(workload.sample("calib", SPARE_ROWS)))
     rows = {name: np.concatenate([part[name] for part in (tune, judge.data, spare)]) for name in tune}
     labels = rows["label"][: len(tune["label"]) + judge.rows]
-    cut = [False, *("cuts" in read_json(path.with_suffix(".json"))["recipe"] for path in files)]
+    cut = [False, *files.values()]
     models = [Stored(stored_logits(judge, x, rows), x.speedup or 1, c) for x, c in zip(entries, cut, strict=True)]
     models[1:] = sorted(models[1:], key=lambda model: model.speedup)
     for model in models:

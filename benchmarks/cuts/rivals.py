@@ -5,7 +5,7 @@ from __future__ import annotations
 from benchmarks.race import machine, rules
 from benchmarks.race.judge import Judge
 from benchmarks.race.peers import Peers
-from benchmarks.race.results import Entry
+from benchmarks.race.results import ONNXRUNTIME, Entry
 from benchmarks.race.workload import Workload
 
 # In the race, the others are far slower than these or give the same kernels, or ruin the model.
@@ -24,6 +24,8 @@ def contenders(workload: Workload) -> Peers:
 def fastest_accurate(judge: Judge, timed: list[Entry]) -> Entry:
     for peer in sorted(timed, key=lambda peer: -(peer.speedup or 0)):
         peer.score = judge.score(peer, rules.ruled_out)
-        if (peer.speedup or 0) > 1 and rules.qualifies(peer, judge.rows):
+        # The original is timed in ONNX Runtime, so it takes no other runtime's peer's place.
+        beats_float = (peer.speedup or 0) > 1 or peer.runtime != ONNXRUNTIME
+        if beats_float and rules.qualifies(peer, judge.rows):
             return peer
     return judge.original
