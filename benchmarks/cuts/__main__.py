@@ -60,7 +60,8 @@ def compress(workload: Workload, folder: Path, options: argparse.Namespace) -> N
 
 def race(judge: Judge, folder: Path) -> None:
     ours, report = entry_from(read_json(folder / "build.json")), read_json(folder / "out" / "report.json")
-    peers = [x for x in rivals.contenders(judge.workload).entries() if x.runtime == ours.runtime and not x.error]
+    built = rivals.contenders(judge.workload, ours.runtime).entries()
+    peers = [x for x in built if x.runtime == ours.runtime and not x.error]
     entries = [judge.original, ours, *peers]
     speedups = judge.speedups([judge.open(entry) for entry in entries], timing.LONG_ROUNDS)
     for entry, speedup in zip(entries, speedups, strict=True):
@@ -94,7 +95,7 @@ def main() -> None:
     workload = Workload(options.workload.resolve(), options.work.resolve() / options.workload.name)
     folder = workload.work / options.name
     if "peers" in options.stages:
-        rivals.contenders(workload).build(jobs=2, retry_failed=False)
+        rivals.contenders(workload, options.runtime).build(jobs=2, retry_failed=False)
     if "ours" in options.stages:
         compress(workload, folder, options)
     if "timing" in options.stages:

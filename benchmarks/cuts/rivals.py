@@ -9,13 +9,15 @@ from benchmarks.race.results import ONNXRUNTIME, Entry
 from benchmarks.race.workload import Workload
 
 # In the race, the others are far slower than these or give the same kernels, or ruin the model.
-_FOR_TRANSFORMERS, _FOR_CONVOLUTIONS = ("dynamic", "fused", "matmul", "nncf"), ("static", "percentile", "nncf")
+_FOR_TRANSFORMERS, _FOR_CONVOLUTIONS = ("dynamic", "fused", "matmul"), ("static", "percentile", "nncf")
 
 
-def contenders(workload: Workload) -> Peers:
+def contenders(workload: Workload, runtime: str = ONNXRUNTIME) -> Peers:
     peers = Peers(workload, control_seconds=0)
-    names = _FOR_TRANSFORMERS if workload.traits.transformer else _FOR_CONVOLUTIONS
-    if machine.saturates():
+    names: tuple[str, ...] = _FOR_TRANSFORMERS if workload.traits.transformer else _FOR_CONVOLUTIONS
+    if runtime != ONNXRUNTIME:
+        names = ("nncf",)
+    elif machine.saturates():
         names += tuple(f"{name}-reduced" for name in names)
     peers.recipes = [recipe for recipe in peers.recipes if recipe.name in names]
     return peers
