@@ -79,6 +79,14 @@ def test_weights_have_the_values_and_gradients_of_the_core_and_of_pytorch(symmet
     np.testing.assert_array_equal(gradient, exact.grad.numpy())
 
 
+@pytest.mark.parametrize("channels", range(1, 11))
+def test_weights_that_are_all_zero_stay_so_in_every_compiled_graph(channels):
+    ms.set_context(mode=ms.GRAPH_MODE)
+    scheme = Scheme(8, True, channels % 2 == 0, False, "channel")
+    quantizer = SimulatedWeightQuantizer(scheme, Schedule(), False, channels, limit_pairs=False)
+    np.testing.assert_array_equal(quantizer(ms.ops.zeros((channels, 3))).asnumpy(), 0)
+
+
 def test_a_delay_counts_training_steps_and_holds_in_eval_mode_too(either_mode):
     x, schedule = images(shape=(32,)), Schedule(delay=2)
     for quantizer in (activations(delay=2), SimulatedWeightQuantizer(Scheme(), schedule, False, 8, True)):

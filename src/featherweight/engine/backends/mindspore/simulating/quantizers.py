@@ -28,15 +28,17 @@ class SimulatedFakeQuantizer(Whole):
         self.per_channel = scheme.granularity == "channel"
         self.lowest, self.highest = float(scheme.lowest), float(scheme.highest)
         self.middle = 0.0 if scheme.signed else 2.0 ** (scheme.bits - 1)
+        # A tensor: the graph compiler can take a float this small for 0.0, and mix up the calls that have either.
+        self.smallest_scale = Tensor(SMALLEST_SCALE, float32)
         self.step = parameter(np.int32(0), "step")
 
     def asymmetric_grid(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-        scale = ops.maximum((high - low) / (self.highest - self.lowest), SMALLEST_SCALE)
+        scale = ops.maximum((high - low) / (self.highest - self.lowest), self.smallest_scale)
         return scale, ops.round(self.lowest - low / scale)
 
     def symmetric_scale(self, low: Tensor, high: Tensor) -> Tensor:
         scale = ops.maximum(high / (self.highest - self.middle), low / (self.lowest - self.middle))
-        return ops.maximum(scale, SMALLEST_SCALE)
+        return ops.maximum(scale, self.smallest_scale)
 
     def clipped(self, steps: Tensor, zero_point: Tensor) -> Tensor:
         return ops.minimum(ops.maximum(steps, self.lowest - zero_point), self.highest - zero_point)
