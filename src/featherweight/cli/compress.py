@@ -27,7 +27,7 @@ def compress(
         str,
         Option(
             metavar="A,B|all",
-            help="What is allowed: quantize (int8), prune (cut heads, neurons, channels, ranks and tokens), "
+            help="What is allowed: quantize (int8), prune (cut heads, neurons, channels, ranks, tokens and pixels), "
             "distill (train what prune leaves; needs torch), or all that the model and the time permit.",
         ),
     ] = "quantize",

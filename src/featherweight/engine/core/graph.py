@@ -148,6 +148,19 @@ class Merge:
     """The layers that then have less to do."""
 
 
+@dataclass(frozen=True)
+class Picture:
+    """The image that a layer reads, in a model that could do with a smaller one."""
+
+    name: str
+    layer: str
+    sides: tuple[int, int]
+    stride: int
+    """How many pixels apart the values of the coarsest map are."""
+    spare: int
+    """How many pixels a side can lose before some map is empty."""
+
+
 def first_factor(layer: str) -> str:
     """The name of the first of the two layers that replace one. The second keeps the old name."""
     return f"{layer}/factor"
@@ -177,6 +190,7 @@ class Graph:
     bundles: Callable[[], Sequence[Bundle]] = tuple
     """Finds them, in execution order."""
     merges: Callable[[], Sequence[Merge]] = tuple
+    pictures: Callable[[], Sequence[Picture]] = tuple
 
     @cached_property
     def readers(self) -> dict[str, list[Node]]:

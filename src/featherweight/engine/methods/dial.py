@@ -1,4 +1,4 @@
-"""One entry of `Recipe.cuts`, as the search sees it: a bundle's units, a layer's rank or a share of the tokens."""
+"""One entry of `Recipe.cuts`: a bundle's units, a layer's rank, a share of the tokens or the size of the image."""
 
 from __future__ import annotations
 
@@ -10,13 +10,19 @@ from featherweight.engine.core.signature import Arrays
 
 
 @dataclass(frozen=True)
-class Dial:
+class Setting:
     name: str
-    kind: Literal["heads", "neurons", "channels", "ranks", "tokens"]
+    kind: Literal["heads", "neurons", "channels", "ranks", "tokens", "pixels"]
     layers: tuple[str, ...]
     """Nothing changes before the last of them when it is tried."""
     widths: list[int]
     """From the one that changes nothing down."""
+
+
+@dataclass(frozen=True)
+class Dial(Setting):
+    """A setting that is chosen together with others, by its harm."""
+
     errors: Callable[[], dict[int, float]]
     """What each width does to its own result. Its harm is taken to be nearly in proportion."""
     tried: Callable[[Sequence[int], Sequence[Arrays]], Iterator[Arrays]]

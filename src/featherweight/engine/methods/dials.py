@@ -14,7 +14,9 @@ from featherweight.engine.core.roles import Format
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.methods.calibration import Batches
 from featherweight.engine.methods.cutter import Cutter
+from featherweight.engine.methods.dial import Setting
 from featherweight.engine.methods.factorer import Factorer
+from featherweight.engine.methods.resolution import resizing, resolution
 from featherweight.engine.methods.token_shares import merging, token_dial
 
 
@@ -33,6 +35,8 @@ class Dials:
         places = {node.name: index for index, node in enumerate(graph.nodes)}
         self.by_name = {dial.name: dial for dial in sorted(dials, key=lambda dial: places[dial.layers[-1]])}
         """In execution order."""
+        self.resolutions = {picture.name: resolution(picture) for picture in graph.pictures()}
+        self.settings: dict[str, Setting] = {**self.resolutions, **self.by_name}
 
     def rivals(self, names: Collection[str]) -> dict[str, list[str]]:
         """Among the names: for each bundle, the ranks of its layers."""
@@ -45,29 +49,31 @@ class Dials:
         return {x.name: first_factor(x.name) for name, x in self.factorer.layers.items() if name in cuts}
 
     def turned(self, recipe: Recipe, widths: Mapping[str, int]) -> Recipe:
-        """With these cuts for its own. Both factors of a layer are quantized as it was."""
-        cuts = {name: width for name, width in widths.items() if width < self.by_name[name].widths[0]}
+        """With these cuts for its own, but for its image's size. Both factors of a layer are quantized as it was."""
+        widths = {name: recipe.cuts[name] for name in self.resolutions if name in recipe.cuts} | dict(widths)
+        cuts = {name: width for name, width in widths.items() if width < self.settings[name].widths[0]}
         firsts = {first: recipe.layers[name] for name, first in self.factors(cuts).items() if name in recipe.layers}
         return replace(recipe, cuts=cuts, layers=recipe.layers | firsts)
 
     def rewrites(self, cuts: Mapping[str, int], *, repair: bool = True) -> tuple[Rewrite, ...]:
-        """Tokens come last, since the repair compares the two models token by token."""
-        units, ranks, tokens = (
+        """Tokens and pixels come last, since the repair compares the two models place by place."""
+        units, ranks, tokens, pixels = (
             {name: width for name, width in cuts.items() if name in known}
-            for known in (self.cutter.bundles, self.factorer.layers, self.merges)
+            for known in (self.cutter.bundles, self.factorer.layers, self.merges, self.resolutions)
         )
         rewrites = [*self.cutter.repaired(units)] if units and repair else [self.cutter.cut(units)] if units else []
         rewrites += [self.factorer.factoring(ranks)] if ranks else []
-        return (*rewrites, merging(tokens, self._store)) if tokens else tuple(rewrites)
+        rewrites += [merging(tokens, self._store)] if tokens else []
+        return (*rewrites, resizing(pixels, self._store)) if pixels else tuple(rewrites)
 
     def problem_with(self, cuts: Mapping[str, int]) -> str | None:
         for name, width in cuts.items():
-            if (dial := self.by_name.get(name)) is None:
+            if (dial := self.settings.get(name)) is None:
                 return f"keeps {width} units before {name}, and this model has nothing to cut there"
             # A layer at its full rank is one that is not listed.
             if width not in (allowed := dial.widths[dial.kind == "ranks" :]):
-                kept = {"ranks": f"{width} ranks at", "tokens": f"{width}% at"}.get(dial.kind, f"{width} units before")
-                return f"keeps {kept} {name}, which can keep {allowed}"
+                unit = {"ranks": " ranks at", "tokens": "% at", "pixels": "% at"}.get(dial.kind, " units before")
+                return f"keeps {width}{unit} {name}, which can keep {allowed}"
         for bundle, ranks in self.rivals(cuts).items():
             return f"has both {bundle} and {ranks[0]} among its cuts, and only one of them can be made"
         shares = [(name, cuts[name]) for name in self.merges if name in cuts]
@@ -84,4 +90,4 @@ class Dials:
             lines.append(f"{count} {'layer' if count == 1 else 'layers'} in low rank")
         if percents := [f"{cuts[name]}%" for name in self.merges if name in cuts]:
             lines.append(f"tokens merged to {', then '.join(percents)}")
-        return lines
+        return lines + [f"images shrunk to {cuts[name]}% of their side" for name in self.resolutions if name in cuts]

@@ -12,7 +12,7 @@ def cut_summaries(planner: Planner, recipe: Recipe) -> list[CutSummary]:
     if not recipe.cuts:
         return []
     dials, summaries = planner.dials(recipe), []
-    for name, dial in dials.by_name.items():
+    for name, dial in dials.settings.items():
         if name in recipe.cuts or name in dials.cutter.bundles:
             whole = dial.widths[0]
             summaries.append(CutSummary(dial.layers[-1], dial.kind, recipe.cuts.get(name, whole), whole))

@@ -70,9 +70,9 @@ class LayerSummary:
 @dataclass(frozen=True)
 class CutSummary:
     layer: str
-    """The one that reads the units, that is factored, or after which tokens are merged."""
+    """The one that reads the units, that is factored, after which tokens are merged, or that reads the image."""
     kind: str
-    """One of "heads", "neurons", "channels", "ranks" and "tokens", which are counted in percent."""
+    """One of "heads", "neurons", "channels", "ranks", "tokens" and "pixels". The last two are counted in percent."""
     kept: int
     units: int
 

@@ -12,6 +12,7 @@ from featherweight.engine.core.tuition import INSTALL_TORCH, NotTrainable
 from featherweight.engine.data.metrics import fidelity_db
 from featherweight.engine.tuning.choose_cuts import CutOptions, offer_cuts, try_cuts
 from featherweight.engine.tuning.choose_methods import choose_methods
+from featherweight.engine.tuning.choose_resolution import try_resolutions
 from featherweight.engine.tuning.choose_rewrites import choose_rewrites
 from featherweight.engine.tuning.clock import Clock
 from featherweight.engine.tuning.deeper_cuts import distil_deeper_cuts, is_time_to_distil
@@ -51,6 +52,9 @@ class Search:
     def _cut(self, recipe: Recipe) -> None:
         bench, distils = self._bench, self._space.distillation != "no"
         try:
+            if bench.goal.kind == "speed":
+                try_resolutions(bench, recipe)
+                recipe = bench.best.recipe if bench.best else recipe
             if not (offered := offer_cuts(bench, self._space, recipe)):
                 self.warnings.append("The model has no heads, neurons, channels, tokens or ranks that can be cut.")
                 return

@@ -26,6 +26,7 @@ from featherweight.engine.backends.onnx.edit import (
     subgraphs,
 )
 from featherweight.engine.backends.onnx.rewrites.rescaling import absorbing_path
+from featherweight.engine.backends.onnx.rewrites.resizing import find_picture
 from featherweight.engine.backends.onnx.token_sites import find_token_sites
 from featherweight.engine.backends.onnx.tracing import LAYOUT, rearranged, traced
 from featherweight.engine.backends.onnx.weights import (
@@ -72,7 +73,8 @@ def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
     parts = {name_of(value): found for value in model.graph.outputs if (found := _parts(value)) is not None}
     bundles = lambda: [site.describe() for site in find_sites(model.graph)]  # noqa: E731
     merges = lambda: [site.describe() for site in find_token_sites(model.graph)]  # noqa: E731
-    return Graph(tuple(nodes), layers, tuple(map(name_of, model.graph.outputs)), parts, bundles, merges)
+    pictures = lambda: [found] if (found := find_picture(model.graph)) else []  # noqa: E731
+    return Graph(tuple(nodes), layers, tuple(map(name_of, model.graph.outputs)), parts, bundles, merges, pictures)
 
 
 def _layer(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> Layer:

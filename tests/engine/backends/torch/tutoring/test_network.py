@@ -19,6 +19,7 @@ CONSTANTS |= {"pair": [2], "ends": [0, -1], "back": [-2], "far": [-(2**63)], "hu
 CONSTANTS |= {"shape": [0, -1, 3], "wide": [2, 1, 1, 1, 1], "times": [1, 2, 1, 3], "edges": [0, 0, 1, 2, 0, 0, 2, 1]}
 CONSTANTS |= {"row": (6,), "channel": (4,), "positive": [0.5, 1, 2, 3], "matrix": (6, 6), "kernel": (6, 2, 3, 2)}
 CONSTANTS |= {"places": [[0, -1], [1, 2]], "square": [[[[0, -1], [3, 3]]]], "cells": (2, 5, 6), "some": (1, 1, 2, 2)}
+CONSTANTS |= {"target": [2, 4, 3, 8]}
 UNARY = "Abs Ceil Cos Elu Erf Exp Floor Gelu GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Identity IsInf IsNaN"
 UNARY += " LeakyRelu LogSoftmax LpNormalization Mish Neg Reciprocal Relu Round Shape Sigmoid Sign Sin Size Softmax"
 UNARY += " Softplus Tanh Transpose Trilu Flatten ArgMax ArgMin ReduceSum"
@@ -67,6 +68,7 @@ LINES = [
     "y = Slice (x, last, far, pair, back)",
     "y = Expand (x, wide)",
     "y = Tile (x, times)",
+    'y = Resize <mode = "linear"> (x, , , target)',
     "y = Gather <axis = -2> (x, places)",
     "y = Gather (x, minus)",
     "y = GatherElements <axis = 3> (x, square)",

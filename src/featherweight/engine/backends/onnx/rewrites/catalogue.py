@@ -16,6 +16,7 @@ from featherweight.engine.backends.onnx.rewrites.fusion import (
 )
 from featherweight.engine.backends.onnx.rewrites.merging import merge_products
 from featherweight.engine.backends.onnx.rewrites.rescaling import rescale_channels
+from featherweight.engine.backends.onnx.rewrites.resizing import resize_image
 from featherweight.engine.backends.onnx.rewrites.selection import select_early
 from featherweight.engine.backends.onnx.rewrites.token_merging import merge_tokens
 from featherweight.engine.core.errors import InputError
@@ -50,6 +51,7 @@ _COMPUTED = {
     "refit": refit,
     "factor": factor,
     "merge_tokens": merge_tokens,
+    "resize_image": resize_image,
 }
 # After these, a model need not be traced again.
 KEEP_SHAPES = frozenset({"refit"})

@@ -1,4 +1,4 @@
-"""ONNX's convolution and pools, in torch."""
+"""ONNX's convolution, pools and bilinear resize, in torch."""
 
 from __future__ import annotations
 
@@ -53,8 +53,16 @@ def _average_pool(x: Tensor, kernel_shape: Sequence[int], ceil_mode: int = 0, **
     return averaged(x) if given.get("count_include_pad") else averaged(x) / averaged(torch.ones_like(x[:1, :1]))
 
 
+def _resize(x: Tensor, _: Tensor | None, scales: Tensor | None, sizes: Tensor | None = None, **given: Any) -> Tensor:
+    placing, is_bilinear = given.get("coordinate_transformation_mode", "half_pixel"), given.get("mode") == "linear"
+    if sizes is None or not is_bilinear or placing != "half_pixel" or given.get("antialias") or "axes" in given:
+        raise ValueError("only a plain bilinear one, to given sizes, is known")
+    return F.interpolate(x, sizes[2:].tolist(), mode="bilinear")
+
+
 WINDOWS: dict[str, Operator] = {
     "Conv": _convolve,
+    "Resize": _resize,
     "MaxPool": _max_pool,
     "AveragePool": _average_pool,
     "GlobalAveragePool": lambda x: x.mean(tuple(range(2, x.dim())), keepdim=True),
