@@ -17,6 +17,7 @@ from tests import graphs
 CONSTANTS = {"w1": (64, 3, 2, 2), "w2": (16, 64, 2, 2), "w3": (16, 16, 3, 3), "head": (16, 4), "square": (16, 16)}
 CONSTANTS |= {"gain": (16,), "by_channel": (16, 1, 1), "by_place": (8, 8), "wide": (1024, 16), "huge": (16, 16, 7, 7)}
 CONSTANTS |= {"sides": [2, 3], "channels": [1], "double": [1.0, 1, 2, 2], "edges": [0, 0, 1, 1, 0, 0, 1, 1]}
+CONSTANTS |= {"w4": (16, 16, 3, 3)}
 POOL = "pooled = GlobalAveragePool (last) \n flat = Flatten (pooled) \n y = MatMul (flat, head)"
 ANY_SIZE = [
     "a = Conv <pads = [1, 1, 1, 1]> (map, w3) \n last = Add (a, map)",
@@ -90,7 +91,8 @@ def test_it_runs_on_integer_kernels_and_in_torch(lab):
     assert fidelity_db(graphs.run(path, [lab.case.rows]), [found]) > 30
 
 
-def test_the_search_takes_the_smallest_image_within_budget_and_cuts_keep_it(tmp_path, lab, monkeypatch):
+@pytest.fixture
+def steady_clock(monkeypatch):
     def cost(artifact):
         """Time goes with the image's side and the weights, whatever this machine is doing."""
         constants = onnx.load(artifact.path, load_external_data=False).graph.initializer
@@ -102,6 +104,9 @@ def test_the_search_takes_the_smallest_image_within_budget_and_cuts_keep_it(tmp_
 
     monkeypatch.setattr(Workbench, "race", race)
     monkeypatch.setattr(choose_cuts, "_MOST_CANDIDATES", 1)
+
+
+def test_the_search_takes_the_smallest_image_within_budget_and_cuts_keep_it(tmp_path, lab, steady_clock):
     case, out = convnet(rows=200), tmp_path / "out"
     lab = lab(case)
     scores = {x: case.sqnr_of(lab.write(Recipe(cuts={"stem/pixels": x}))) for x in offered(lab)[0][1:]}
@@ -117,6 +122,16 @@ def test_the_search_takes_the_smallest_image_within_budget_and_cuts_keep_it(tmp_
 
     again = featherweight.compress(case.proto, case.rows, plan=out / "plan.json", min_score=20)
     assert case.sqnr_of(again.model) == pytest.approx(case.sqnr_of(result.model), abs=0.2)
+
+
+def test_a_size_that_just_misses_is_distilled_into_the_budget(lab, steady_clock):
+    """Padding makes a smaller image's borders count for more, which training can make up for."""
+    block = "a = Conv <pads = [1, 1, 1, 1]> (map, w3) \n b = Relu (a) \n c = Conv <pads = [1, 1, 1, 1]> (b, w4)"
+    case = convnet(f"{block} \n last = Add (c, map) \n {POOL}", rows=600)
+    limit = case.sqnr_of(lab(case).write(Recipe(cuts={"stem/pixels": 88}))) + 0.7
+    result = featherweight.compress(case.proto, case.rows, methods="prune,distill", min_score=limit)
+    assert [trial.outcome for trial in result.report.trials] == ["over_budget", "within_budget"]
+    assert result.plan.recipe.cuts == {"stem/pixels": 88} and result.plan.recipe.distilled
 
 
 def test_a_size_goal_leaves_the_image_alone():

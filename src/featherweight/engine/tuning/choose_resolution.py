@@ -6,17 +6,22 @@ from contextlib import suppress
 
 from featherweight.engine.core.errors import RuntimeFailure
 from featherweight.engine.core.recipe import Recipe
-from featherweight.engine.tuning.workbench import Workbench
+from featherweight.engine.tuning.workbench import Candidate, Workbench
 
 
-def try_resolutions(bench: Workbench, recipe: Recipe) -> None:
-    """By score and not by harm: another size moves the outputs far, but not towards wrong answers as cuts do."""
+def try_resolutions(bench: Workbench, recipe: Recipe) -> Candidate | None:
+    """Returns the one that was over budget.
+
+    They are chosen by score and not by harm: another size moves the outputs far, but spoils fewer answers than a cut.
+    """
     dials = bench.planner.dials(recipe)
-    for name, setting in dials.resolutions.items():
-        # Branches may line up at some sizes only, which is no reason to give up the other cuts.
-        with suppress(RuntimeFailure):
-            for percent in setting.widths[1:]:
-                passed = bench.verify(bench.build(dials.turned(recipe, {name: percent}), f"images at {percent}%"))
-                bench.discard_all_but()
-                if not passed:
-                    break
+    sizes = [(name, percent) for name, setting in dials.resolutions.items() for percent in setting.widths[1:]]
+    # Branches may line up at some sizes only, which is no reason to give up the other cuts.
+    with suppress(RuntimeFailure):
+        for name, percent in sizes:
+            candidate = bench.build(dials.turned(recipe, {name: percent}), f"images at {percent}%")
+            passed = bench.verify(candidate)
+            bench.discard_all_but()
+            if not passed:
+                return candidate
+    return None
