@@ -197,7 +197,7 @@ class Workbench:
             # Cuts go on until the budget is spent, so one that passes may well have been lucky.
             among = len(self.scored) + 1 if candidate.recipe.cuts else 0
             verdict = self.judge.judge(candidate.artifact.path, among)
-            candidate.timing = candidate.timing or self.race(self.original, candidate.artifact)[1]
+            candidate.timing = candidate.timing or self._timed(candidate)
             candidate.verdict = verdict
         except RuntimeFailure as error:
             candidate.error = str(error)
@@ -206,6 +206,13 @@ class Workbench:
             self.best = candidate
         self.record(candidate)
         self.progress.note(_summary(candidate))
+
+    def _timed(self, candidate: Candidate) -> Timing:
+        """Cuts race the best so far: a busy machine slows like models alike, and the original by another factor."""
+        if not (candidate.recipe.cuts and self.best and self.best.timing):
+            return self.race(self.original, candidate.artifact)[1]
+        timing = self.race(self.best.artifact, candidate.artifact)[1]
+        return replace(timing, speedup=timing.speedup * self.best.timing.speedup)
 
     def record(self, candidate: Candidate, remark: str = "") -> None:
         verdict, timing = candidate.verdict, candidate.timing
