@@ -17,7 +17,6 @@ from tests import graphs
 CONSTANTS = {"w1": (64, 3, 2, 2), "w2": (16, 64, 2, 2), "w3": (16, 16, 3, 3), "head": (16, 4), "square": (16, 16)}
 CONSTANTS |= {"gain": (16,), "by_channel": (16, 1, 1), "by_place": (8, 8), "wide": (1024, 16), "huge": (16, 16, 7, 7)}
 CONSTANTS |= {"sides": [2, 3], "channels": [1], "double": [1.0, 1, 2, 2], "edges": [0, 0, 1, 1, 0, 0, 1, 1]}
-CONSTANTS |= {"w4": (16, 16, 3, 3)}
 POOL = "pooled = GlobalAveragePool (last) \n flat = Flatten (pooled) \n y = MatMul (flat, head)"
 ANY_SIZE = [
     "a = Conv <pads = [1, 1, 1, 1]> (map, w3) \n last = Add (a, map)",
@@ -61,9 +60,9 @@ def resized(images, *sides):
 @pytest.mark.parametrize("middle", ANY_SIZE)
 def test_the_model_gives_what_the_original_would_on_a_smaller_image(lab, middle):
     lab, free = lab(convnet(f"{middle} \n {POOL}")), convnet(f"{middle} \n {POOL}", "h, w")
-    assert offered(lab) == [[100, 88, 75, 62, 50]]
-    found = graphs.run(lab.write(Recipe(cuts={"stem/pixels": 62})), [lab.case.rows])
-    assert fidelity_db(graphs.run(free.proto, [resized(free.rows["x"], 20, 20)]), found) > 90
+    assert offered(lab) == [[100, 88, 77, 66, 56, 47, 39, 31, 25]]
+    found = graphs.run(lab.write(Recipe(cuts={"stem/pixels": 47})), [lab.case.rows])
+    assert fidelity_db(graphs.run(free.proto, [resized(free.rows["x"], 20, 24)]), found) > 90
 
 
 @pytest.mark.parametrize("tail", OWN_SIZE)
@@ -72,18 +71,18 @@ def test_a_model_that_needs_its_size_keeps_it(lab, tail):
 
 
 def test_no_size_on_offer_leaves_a_map_empty(lab):
-    assert offered(lab(convnet(f"last = Conv (map, huge) \n {POOL}"))) == [[100, 88]]
+    assert offered(lab(convnet(f"last = Conv (map, huge) \n {POOL}"))) == [[100, 88, 77]]
 
 
 def test_an_image_of_free_size_is_shrunk_by_the_same_share(lab):
     lab = lab(convnet(sides="h, w"))
     images = np.random.default_rng(1).normal(size=(3, 3, 49, 80)).astype(np.float32)
-    found = graphs.run(lab.write(Recipe(cuts={"stem/pixels": 75})), [{"x": images}])
+    found = graphs.run(lab.write(Recipe(cuts={"stem/pixels": 56})), [{"x": images}])
     assert fidelity_db(graphs.run(lab.case.proto, [resized(images, 36, 60)]), found) > 90
 
 
 def test_it_runs_on_integer_kernels_and_in_torch(lab):
-    lab, cuts = lab(convnet()), {"stem/pixels": 75}
+    lab, cuts = lab(convnet()), {"stem/pixels": 56}
     path = lab.write(lab.recipe("static", cuts=cuts))
     assert sum("QLinearConv" in kernel.op for kernel in lab.kernels(path)) == 2
     network = Network(lab.planner.stage(Recipe(cuts=cuts)).model, lab.store, torch.device("cpu"))
@@ -91,12 +90,11 @@ def test_it_runs_on_integer_kernels_and_in_torch(lab):
     assert fidelity_db(graphs.run(path, [lab.case.rows]), [found]) > 30
 
 
-@pytest.fixture
-def steady_clock(monkeypatch):
+def test_the_search_takes_the_smallest_image_within_budget_and_cuts_keep_it(tmp_path, lab, monkeypatch):
     def cost(artifact):
-        """Time goes with the image's side and the weights, whatever this machine is doing."""
+        """Time goes with the image's pixels and the weights, whatever this machine is doing."""
         constants = onnx.load(artifact.path, load_external_data=False).graph.initializer
-        step = next((onnx.numpy_helper.to_array(x)[2] for x in constants if x.name == "share"), 0.25)
+        step = next((onnx.numpy_helper.to_array(x).prod() for x in constants if x.name == "share"), 0.25**2)
         return float(step * sum(np.prod(x.dims) for x in constants))
 
     def race(bench, *artifacts, **_):
@@ -104,34 +102,21 @@ def steady_clock(monkeypatch):
 
     monkeypatch.setattr(Workbench, "race", race)
     monkeypatch.setattr(choose_cuts, "_MOST_CANDIDATES", 1)
-
-
-def test_the_search_takes_the_smallest_image_within_budget_and_cuts_keep_it(tmp_path, lab, steady_clock):
     case, out = convnet(rows=200), tmp_path / "out"
     lab = lab(case)
     scores = {x: case.sqnr_of(lab.write(Recipe(cuts={"stem/pixels": x}))) for x in offered(lab)[0][1:]}
-    limit = (min(list(scores.values())[:-1]) + scores[50]) / 2
+    limit = (min(score for percent, score in scores.items() if percent > 31) + scores[31]) / 2
     result = featherweight.compress(
         case.proto, case.rows, eval_data=case.rows, methods="prune", min_score=limit, out=out
     )
-    assert result.plan.recipe.cuts["stem/pixels"] == 62
-    assert "images shrunk to 62% of their side" in result.report.methods
+    assert result.plan.recipe.cuts["stem/pixels"] == 39
+    assert "images shrunk to 39% of their pixels" in result.report.methods
     assert "shrinks the image itself" in (out / "report.html").read_text()
     last = result.report.trials[-1].recipe["cuts"]
-    assert len(last) > 1 and last["stem/pixels"] == 62
+    assert len(last) > 1 and last["stem/pixels"] == 39
 
     again = featherweight.compress(case.proto, case.rows, plan=out / "plan.json", min_score=20)
     assert case.sqnr_of(again.model) == pytest.approx(case.sqnr_of(result.model), abs=0.2)
-
-
-def test_a_size_that_just_misses_is_distilled_into_the_budget(lab, steady_clock):
-    """Padding makes a smaller image's borders count for more, which training can make up for."""
-    block = "a = Conv <pads = [1, 1, 1, 1]> (map, w3) \n b = Relu (a) \n c = Conv <pads = [1, 1, 1, 1]> (b, w4)"
-    case = convnet(f"{block} \n last = Add (c, map) \n {POOL}", rows=600)
-    limit = case.sqnr_of(lab(case).write(Recipe(cuts={"stem/pixels": 88}))) + 0.7
-    result = featherweight.compress(case.proto, case.rows, methods="prune,distill", min_score=limit)
-    assert [trial.outcome for trial in result.report.trials] == ["over_budget", "within_budget"]
-    assert result.plan.recipe.cuts == {"stem/pixels": 88} and result.plan.recipe.distilled
 
 
 def test_a_size_goal_leaves_the_image_alone():

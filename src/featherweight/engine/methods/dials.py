@@ -35,7 +35,8 @@ class Dials:
         places = {node.name: index for index, node in enumerate(graph.nodes)}
         self.by_name = {dial.name: dial for dial in sorted(dials, key=lambda dial: places[dial.layers[-1]])}
         """In execution order."""
-        self.resolutions = {picture.name: resolution(picture) for picture in graph.pictures()}
+        self._pictures = {picture.name: picture for picture in graph.pictures()}
+        self.resolutions = {name: resolution(picture) for name, picture in self._pictures.items()}
         self.settings: dict[str, Setting] = {**self.resolutions, **self.by_name}
 
     def rivals(self, names: Collection[str]) -> dict[str, list[str]]:
@@ -64,7 +65,7 @@ class Dials:
         rewrites = [*self.cutter.repaired(units)] if units and repair else [self.cutter.cut(units)] if units else []
         rewrites += [self.factorer.factoring(ranks)] if ranks else []
         rewrites += [merging(tokens, self._store)] if tokens else []
-        return (*rewrites, resizing(pixels, self._store)) if pixels else tuple(rewrites)
+        return (*rewrites, *(resizing(self._pictures[name], kept, self._store) for name, kept in pixels.items()))
 
     def problem_with(self, cuts: Mapping[str, int]) -> str | None:
         for name, width in cuts.items():
@@ -90,4 +91,4 @@ class Dials:
             lines.append(f"{count} {'layer' if count == 1 else 'layers'} in low rank")
         if percents := [f"{cuts[name]}%" for name in self.merges if name in cuts]:
             lines.append(f"tokens merged to {', then '.join(percents)}")
-        return lines + [f"images shrunk to {cuts[name]}% of their side" for name in self.resolutions if name in cuts]
+        return lines + [f"images shrunk to {cuts[name]}% of their pixels" for name in self.resolutions if name in cuts]

@@ -1,8 +1,8 @@
-"""The sizes at which a convolutional network can see its image, in percent of the original's side."""
+"""The sizes at which a convolutional network can see its image, in percent of the original's pixels."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,23 +11,28 @@ from featherweight.engine.core.recipe import Rewrite
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.methods.dial import Setting
 
-_SHARES = 0.9, 0.8, 0.7, 0.6, 0.5
-
-
-def resizing(percents: Mapping[str, int], store: TensorStore) -> Rewrite:
-    shares = {name: np.array(percent / 100, np.float32) for name, percent in percents.items()}
-    return Rewrite("resize_image", tensors=store.put(shares))
+_SHARES = 1, 0.9, 0.8, 0.7, 0.6, 0.5
 
 
 def resolution(picture: Picture) -> Setting:
-    """Multiples of the stride only: between them, the last maps cost as much as at the next size up."""
+    return Setting(picture.name, "pixels", (picture.layer,), [100, *_sizes(picture)])
 
-    def resized(side: int, share: float) -> int:
-        return max(round(side * share / picture.stride), 1) * picture.stride
 
-    def fits(percent: int) -> bool:
-        return all(0 <= side - resized(side, percent / 100) <= picture.spare for side in picture.sides)
+def resizing(picture: Picture, percent: int, store: TensorStore) -> Rewrite:
+    shares = np.divide(_sizes(picture)[percent], picture.sides, dtype=np.float32)
+    return Rewrite("resize_image", tensors=store.put({picture.name: shares}))
 
-    longer = max(picture.sides)
-    percents = dict.fromkeys(round(100 * resized(longer, share) / longer) for share in _SHARES)
-    return Setting(picture.name, "pixels", (picture.layer,), [100, *(x for x in percents if x < 100 and fits(x))])
+
+def _sizes(picture: Picture) -> dict[int, tuple[int, int]]:
+    """Multiples of the stride only: between them, the last maps cost as much as at the next size up.
+
+    Those are far apart, so the height takes each step before the width does.
+    """
+    (height, width), stride, sizes = picture.sides, picture.stride, dict[int, tuple[int, int]]()
+    steps = [[max(round(side * share / stride), 1) * stride for side in picture.sides] for share in _SHARES]
+    for (_, wider), (rows, narrower) in pairwise(steps):
+        for columns in (wider, narrower):
+            percent = round(100 * rows * columns / (height * width))
+            if percent < 100 and max(height - rows, width - columns) <= picture.spare:
+                sizes.setdefault(percent, (rows, columns))
+    return sizes

@@ -7,7 +7,6 @@ import time
 from dataclasses import replace
 from statistics import median
 
-from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.methods.tutor import Tutor
 from featherweight.engine.tuning.aiming import Aim, is_deeper, share_spent
 from featherweight.engine.tuning.choose_cuts import CutOptions
@@ -22,10 +21,7 @@ _RESERVED, _SHORTEST, _SHARED = 1.3, 3, 6
 _RECOVERY = 1.6
 _WIDEST_STEP = 4.0
 # Of the budget.
-_NEAR, _WITHIN_REACH = 0.5, 2.0
-# Of the time left. The rest is for other cuts, should it fail.
-_NEAR_MISS_SHARE = 0.7
-_NO_CLOSER = "Distillation did not bring a cut model closer to the original. More rows or more time may help."
+_NEAR = 0.5
 
 
 def distil_deeper_cuts(bench: Workbench, tutor: Tutor, offered: CutOptions, deadline: float) -> str | None:
@@ -40,39 +36,23 @@ def distil_deeper_cuts(bench: Workbench, tutor: Tutor, offered: CutOptions, dead
     if (left := deadline - time.monotonic()) < _SHORTEST * overhead:
         return "There was no time left for distillation. A longer --time-limit may allow deeper cuts."
     aim = Aim(options, _RECOVERY * offered.aim.harm, _WIDEST_STEP)
+    lessons = bench.samples.lessons()
+    most = math.ceil(_MOST_PASSES * lessons.count / lessons.per_step)
     for rounds in range(min(max(int(left / (_SHARED * overhead)), 1), _MOST_ROUNDS), 0, -1):
         if not aim.options or (left := deadline - time.monotonic()) < 2 * _RESERVED * overhead:
             break
-        chosen, seconds = aim.next(), left / rounds - _RESERVED * overhead
-        candidate = _distilled(bench, tutor, offered.recipe(chosen), f"cuts that save {chosen.saving:.0%}", seconds)
-        if candidate is None:
-            return _NO_CLOSER
+        chosen = aim.next()
+        until, recipe = time.monotonic() + left / rounds - _RESERVED * overhead, offered.recipe(chosen)
+        started = time.monotonic()
+        recipe = tutor.hurried(replace(recipe, distilled=most), until, bench.planner.stage)
+        if not recipe.distilled:
+            return "Distillation did not bring a cut model closer to the original. More rows or more time may help."
+        candidate = bench.build(recipe, f"cuts that save {chosen.saving:.0%}, distilled for {recipe.distilled:,} steps")
+        candidate.started = started
+        bench.verify(candidate)
         aim.follow(chosen, bench.baseline, candidate.verdict)
+        bench.discard_all_but()
     return None
-
-
-def distil_near_miss(bench: Workbench, tutor: Tutor, missed: Candidate, deadline: float) -> str | None:
-    """For a candidate that was scored just now, in a step too coarse to take by halves."""
-    overhead = time.monotonic() - missed.started
-    left = max(DEFAULT_SECONDS, _SHARED * overhead) if deadline == math.inf else deadline - time.monotonic()
-    if share_spent(bench.baseline, missed.verdict) > _WITHIN_REACH or left < _SHORTEST * overhead:
-        return None
-    seconds = _NEAR_MISS_SHARE * left - _RESERVED * overhead
-    return None if _distilled(bench, tutor, missed.recipe, missed.description, seconds) else _NO_CLOSER
-
-
-def _distilled(bench: Workbench, tutor: Tutor, recipe: Recipe, description: str, seconds: float) -> Candidate | None:
-    """Trained for at most so long, and scored. None if the training did not help."""
-    started, lessons = time.monotonic(), bench.samples.lessons()
-    most = math.ceil(_MOST_PASSES * lessons.count / lessons.per_step)
-    recipe = tutor.hurried(replace(recipe, distilled=most), started + seconds, bench.planner.stage)
-    if not recipe.distilled:
-        return None
-    candidate = bench.build(recipe, f"{description}, distilled for {recipe.distilled:,} steps")
-    candidate.started = started
-    bench.verify(candidate)
-    bench.discard_all_but()
-    return candidate
 
 
 def is_time_to_distil(bench: Workbench, offered: CutOptions, last: Candidate, deadline: float) -> bool:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.tuition import INSTALL_TORCH, NotTrainable
 from featherweight.engine.data.metrics import fidelity_db
-from featherweight.engine.tuning.choose_cuts import offer_cuts, try_cuts
+from featherweight.engine.tuning.choose_cuts import CutOptions, offer_cuts, try_cuts
 from featherweight.engine.tuning.choose_methods import choose_methods
 from featherweight.engine.tuning.choose_resolution import try_resolutions
 from featherweight.engine.tuning.choose_rewrites import choose_rewrites
 from featherweight.engine.tuning.clock import Clock
-from featherweight.engine.tuning.deeper_cuts import distil_deeper_cuts, distil_near_miss, is_time_to_distil
+from featherweight.engine.tuning.deeper_cuts import distil_deeper_cuts, is_time_to_distil
 from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
 from featherweight.engine.tuning.layer_times import layer_times
 from featherweight.engine.tuning.policies import POLICIES
@@ -54,19 +52,17 @@ class Search:
     def _cut(self, recipe: Recipe) -> None:
         bench, distils = self._bench, self._space.distillation != "no"
         try:
-            missed = try_resolutions(bench, recipe) if bench.goal.kind == "speed" else None
-            if missed and distils:
-                self._distil(partial(distil_near_miss, missed=missed))
-            if (recipe := bench.best.recipe if bench.best else recipe).distilled:
-                return  # the budget is spent, and every further cut would need the training again
+            if bench.goal.kind == "speed":
+                try_resolutions(bench, recipe)
+                recipe = bench.best.recipe if bench.best else recipe
             if not (offered := offer_cuts(bench, self._space, recipe)):
                 self.warnings.append("The model has no heads, neurons, channels, tokens or ranks that can be cut.")
                 return
             for candidate in (trials := try_cuts(bench, offered)):
                 if distils and bench.planner.tutor and is_time_to_distil(bench, offered, candidate, self._deadline):
                     break
-            if distils:
-                self._distil(partial(distil_deeper_cuts, offered=offered))
+            if distils and (warning := self._distil(offered)):
+                self.warnings.append(warning)
             if not (bench.best and bench.best.recipe.distilled):
                 list(trials)
         except RuntimeFailure as error:
@@ -76,17 +72,16 @@ class Search:
     def _deadline(self) -> float:
         return self._bench.progress.deadline if isinstance(self._bench.progress, Clock) else math.inf
 
-    def _distil(self, distil: Callable[..., str | None]) -> None:
-        warning: str | None = f"With torch, distillation could allow deeper cuts. {INSTALL_TORCH}"
+    def _distil(self, offered: CutOptions) -> str | None:
+        bench = self._bench
+        if bench.planner.tutor is None:
+            return f"With torch, distillation could allow deeper cuts. {INSTALL_TORCH}"
         try:
-            if tutor := self._bench.planner.tutor:
-                warning = distil(self._bench, tutor, deadline=self._deadline)
+            return distil_deeper_cuts(bench, bench.planner.tutor, offered, self._deadline)
         except NotTrainable as reason:
-            warning = f"Distillation was left out, since {reason}."
+            return f"Distillation was left out, since {reason}."
         except InputError as error:  # from a row that nothing had read before
-            warning = f"Distillation was given up. {error}"
-        if warning and warning not in self.warnings:
-            self.warnings.append(warning)
+            return f"Distillation was given up. {error}"
 
     def _quantize(self, base: Recipe, verify_early: bool) -> None:
         bench, policy = self._bench, self._space.strategy.policy

@@ -66,9 +66,9 @@ def resize_image(editor: Editor, shares: Arrays) -> bool:
     if (picture := find_picture(graph)) is None or picture.name not in shares:
         return False
     first = next(node for node in graph if node.name == picture.layer)
-    image, step = operand(first, 0), shares[picture.name].item() / picture.stride
+    image, steps = operand(first, 0), shares[picture.name] / picture.stride
     sizes = editor.before(first).add("Cast", editor.add("Shape", image), to=int(ir.DataType.FLOAT))
-    cells = editor.add("Round", editor.add("Mul", sizes, editor.constant([1, 1, step, step], "share", np.float32)))
+    cells = editor.add("Round", editor.add("Mul", sizes, editor.constant([1, 1, *steps], "share", np.float32)))
     cells = editor.add("Max", cells, editor.constant(1, "one", np.float32))
     whole = editor.add("Cast", cells, to=int(ir.DataType.INT64))
     sizes = editor.add("Mul", whole, editor.integers([1, 1, picture.stride, picture.stride]))

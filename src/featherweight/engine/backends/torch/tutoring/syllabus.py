@@ -55,8 +55,6 @@ class Syllabus:
             vectors = self._vectors(name, tensor, places).to(torch.float32 if is_output else torch.float16)
             answers |= {f"{name}/values": vectors.cpu().numpy(), f"{name}/places": places}
             answers[f"{name}/shape"] = np.array(tensor.shape)
-            if name in self._pictures:
-                answers[f"{name}/means"] = self._means(name, tensor).cpu().numpy()
         return answers
 
     def reshaped(self, found: Tensors, answers: Arrays) -> set[str]:
@@ -72,11 +70,6 @@ class Syllabus:
         for name, tensor in found.items():
             tensor, shape = self._channels_last(name, tensor), tuple(answers[f"{name}/shape"])
             places, values = answers[f"{name}/places"], answers[f"{name}/values"]
-            if name in self._pictures and tensor.shape != shape:
-                # On a smaller image no place is where it was, but each channel should find as much.
-                means = aligned(self._means(name, tensor), torch.from_numpy(answers[f"{name}/means"]))
-                distances[name] = ON_FEATURES["MSE"](*means)
-                continue
             if name in reshaped or tensor.shape != shape:
                 if name in self.outputs or tensor.dim() != 3 or tensor.shape[::2] != shape[::2]:
                     continue
@@ -98,9 +91,6 @@ class Syllabus:
         if name in self._pictures:
             return tensor.movedim(1, -1)
         return tensor.reshape(len(tensor), -1) if name == self._classes else torch.atleast_2d(tensor)
-
-    def _means(self, name: str, picture: Tensor) -> Tensor:
-        return picture.flatten(1, -2).mean(1, dtype=torch.float32) / self._sizes[name]
 
     def _vectors(self, name: str, tensor: Tensor, places: np.ndarray) -> Tensor:
         vectors = tensor.flatten(0, -2).index_select(0, self._teacher.tensor(places)).float()
