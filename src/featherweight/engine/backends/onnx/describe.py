@@ -73,7 +73,7 @@ def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
     parts = {name_of(value): found for value in model.graph.outputs if (found := _parts(value)) is not None}
     bundles = lambda: [site.describe() for site in find_sites(model.graph)]  # noqa: E731
     merges = lambda: [site.describe() for site in find_token_sites(model.graph)]  # noqa: E731
-    pictures = lambda: [found] if (found := find_picture(model.graph)) else []  # noqa: E731
+    pictures = lambda: list(filter(None, [find_picture(model.graph)]))  # noqa: E731
     return Graph(tuple(nodes), layers, tuple(map(name_of, model.graph.outputs)), parts, bundles, merges, pictures)
 
 
