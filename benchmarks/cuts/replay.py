@@ -151,7 +151,7 @@ def main() -> None:
     print_header("Rule", "Within budget", "Median speed over the best peer's")
     for rule, found in outcomes.items():
         within, ratios = zip(*found, strict=True)
-        print_row(rule, f"{statistics.mean(within):.1%}", f"{statistics.median(ratios):.2f}×")
+        print_row(rule, f"{np.mean(within):.1%}", f"{statistics.median(ratios):.2f}×")
 
 
 if __name__ == "__main__":
