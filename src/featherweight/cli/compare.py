@@ -19,6 +19,7 @@ def compare(
     threads: shell.Threads = 1,
     batch: shell.Batch = None,
     runtime: shell.Runtime = "onnxruntime",
+    ops_library: shell.OpsLibrary = None,
     json: shell.Json = False,
 ) -> None:
     """Score and time models against an original.
@@ -41,6 +42,7 @@ def compare(
             threads=threads,
             batch=batch,
             runtime=runtime,
+            ops_library=ops_library,
             progress=progress,
         )
     shell.show(standings, print_standings, json=json)

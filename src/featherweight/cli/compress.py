@@ -45,6 +45,8 @@ def compress(
     batch: shell.Batch = None,
     target: Annotated[str | None, Option(metavar="CPU", help="x86-avx2, x86-vnni or arm. [default: this CPU]")] = None,
     runtime: shell.Runtime = "onnxruntime",
+    ops_library: shell.OpsLibrary = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run that was stopped in --out.")] = False,
     out: shell.Out = Path("featherweight-out"),
     json: shell.Json = False,
 ) -> None:
@@ -73,6 +75,8 @@ def compress(
             batch=batch,
             target=target,
             runtime=runtime,
+            ops_library=ops_library,
+            resume=resume,
             out=out,
             progress=progress,
         )

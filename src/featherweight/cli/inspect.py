@@ -16,6 +16,7 @@ def inspect(
     threads: shell.Threads = 1,
     batch: shell.Batch = None,
     everything: Annotated[bool, Option("--all", help="List every layer and kernel type.")] = False,
+    ops_library: shell.OpsLibrary = None,
     json: shell.Json = False,
 ) -> None:
     """Show where time and bytes go, and what can be quantized."""
@@ -30,6 +31,7 @@ def inspect(
             label_column=label_column,
             threads=threads,
             batch=batch,
+            ops_library=ops_library,
             progress=progress,
         )
     shell.show(found, partial(print_inspection, everything=everything), json=json)

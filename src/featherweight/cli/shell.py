@@ -47,6 +47,9 @@ Batch = Annotated[int | None, typer.Option(metavar="N", help="The batch size tha
 Runtime = Annotated[
     str, typer.Option(metavar="NAME", help="onnxruntime or openvino: where it is deployed, and so scored and timed.")
 ]
+OpsLibrary = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A library with the model's custom operators. Repeatable.")
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the model and its reports go.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 

@@ -25,7 +25,7 @@ from featherweight.engine.pipeline.loading import (
     open_session,
     usable_signature,
 )
-from featherweight.engine.pipeline.runtimes import open_runtime, run_by
+from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_by
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.report.comparison import Standing, Standings
 from featherweight.engine.tuning.budget import parse_budget
@@ -51,12 +51,13 @@ def compare(
     threads: int = 1,
     batch: int | None = None,
     runtime: str = "onnxruntime",
+    ops_library: Libraries = None,
     progress: Progress | None = None,
 ) -> Standings:
     """Every row of `data` is scored. Bad input raises `InputError` before any long work."""
     progress, scratch = progress or Progress(), Scratch()
     options.positive(threads, "--threads")
-    columns, runner = options.column_names(input_columns), open_runtime(runtime)
+    columns, runner = options.column_names(input_columns), open_runtime(runtime, ops_library)
     sources = [
         run_by(open_as_onnx(model, data, columns, label_column, scratch.path, progress), runner)
         for model in (original, *others)

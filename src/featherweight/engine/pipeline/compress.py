@@ -23,7 +23,7 @@ from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.job import Job, run_job
 from featherweight.engine.pipeline.result import Result, check_output_folder
-from featherweight.engine.pipeline.runtimes import open_runtime, run_by, runtime_name
+from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_by, runtime_name
 from featherweight.engine.pipeline.source import Source, export_live, open_source
 from featherweight.engine.pipeline.torch_source import open_live
 from featherweight.engine.tuning.budget import parse_budget
@@ -61,6 +61,8 @@ def compress(
     batch: int | None = None,
     target: str | None = None,
     runtime: str = "onnxruntime",
+    ops_library: Libraries = None,
+    resume: bool = False,
     out: FilePath | None = None,
     progress: Progress | None = None,
 ) -> Result:
@@ -75,7 +77,7 @@ def compress(
     aim = options.parse_goal(goal, min_speedup, max_size, time_limit)
     space, cpu = options.parse_methods(methods, options.keep_float_rules(keep_float)), resolve_target(target)
     options.positive(threads, "--threads")
-    runner = open_runtime(runtime)
+    runner = open_runtime(runtime, ops_library)
     if plan is not None and space.rules:
         raise InputError("--plan already says which layers stay in float. Leave out --keep-float, or edit the plan.")
     recipe = None if plan is None else Plan.load(Path(plan)).recipe
@@ -115,7 +117,7 @@ def compress(
         source = run_by(source, runner)
         job = Job(source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads)
         size, folder = options.deployed_batch(batch, source.signature), None if out is None else Path(out)
-        return replace(job, batch=size, out=folder, progress=progress, started=started)
+        return replace(job, batch=size, out=folder, resume=resume, progress=progress, started=started)
 
     if mxnet:
         from featherweight.engine.pipeline.mxnet_jobs import compress_twice

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.backends.onnx.storage import stored_sizes
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.files import Scratch
@@ -30,6 +29,7 @@ from featherweight.engine.pipeline.loading import (
     open_session,
     usable_signature,
 )
+from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_by
 from featherweight.engine.report.inspection import Inspection, KernelGroup, LayerFacts, Port, StorageGroup
 from featherweight.engine.tuning.layer_times import count_kernels, layer_times, profile
 from featherweight.engine.tuning.samples import timing_batches
@@ -47,12 +47,14 @@ def inspect(
     label_column: str | None = None,
     threads: int = 1,
     batch: int | None = None,
+    ops_library: Libraries = None,
     progress: Progress | None = None,
 ) -> Inspection:
     """Without `data`, the model is run on made-up inputs."""
     progress, scratch = progress or Progress(), Scratch()
     options.positive(threads, "--threads")
-    source = open_as_onnx(model, data, options.column_names(input_columns), label_column, scratch.path, progress)
+    columns, runner = options.column_names(input_columns), open_runtime("onnxruntime", ops_library)
+    source = run_by(open_as_onnx(model, data, columns, label_column, scratch.path, progress), runner)
     signature, batch = source.signature, options.deployed_batch(batch, source.signature)
     with _advising_data(made_up=data is None):
         dataset = open_dataset(
@@ -60,7 +62,7 @@ def inspect(
             signature,
             scratch=scratch.path,
             preprocessor=source.preprocessor,
-            input_columns=None if data is None else options.column_names(input_columns),
+            input_columns=None if data is None else columns,
             label_column=None if data is None else label_column,
         )
     path = source.artifact.path
@@ -72,7 +74,7 @@ def inspect(
             outputs = session.run(batches[0])
             (timing,) = race([session], batches, _TIMING_SECONDS)
         del session
-        kernels = profile(OnnxRuntime(), path, batches, threads)
+        kernels = profile(runner, path, batches, threads)
     with progress.task("Reading the model"):
         storage = _storage(path)
         loaded = load_format(source, example, scratch.path)

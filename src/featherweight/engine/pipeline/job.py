@@ -60,6 +60,7 @@ class Job:
     threads: int = 1
     batch: int = 1
     out: Path | None = None
+    resume: bool = False
     progress: Progress = field(default_factory=Progress)
     started: float = field(default_factory=time.monotonic)
     train: Callable[[Recipe], Artifact] | None = None

@@ -10,6 +10,7 @@ import numpy as np
 
 from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.engine.backends.onnx.model import OnnxModel
+from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.roles import Format, Session
@@ -79,4 +80,7 @@ def _all_but_last(mask: np.ndarray) -> np.ndarray:
 
 
 def load_format(source: Source, example: Arrays, scratch: Path, *, standard_ops: bool = False) -> Format:
-    return source.native or OnnxModel.load(source.artifact.path, example, scratch, standard_ops=standard_ops)
+    if source.native:
+        return source.native
+    libraries = source.runtime.libraries if isinstance(source.runtime, OnnxRuntime) else ()
+    return OnnxModel.load(source.artifact.path, example, scratch, standard_ops=standard_ops, libraries=libraries)

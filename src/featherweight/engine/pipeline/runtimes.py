@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from featherweight.engine.backends.onnx.model import OnnxModel
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
@@ -15,12 +18,16 @@ from featherweight.engine.pipeline.source import Source
 from featherweight.engine.tuning.space import Space
 
 RUNTIMES: dict[str, type[Runtime]] = {"onnxruntime": OnnxRuntime, "openvino": OpenVinoRuntime}
+Libraries = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 
-def open_runtime(name: str) -> Runtime:
+def open_runtime(name: str, ops_library: Libraries = None) -> Runtime:
     if (runtime := RUNTIMES.get(str(name).lower())) is None:
         raise InputError(f"Expected --runtime {' or '.join(RUNTIMES)}, found {name!r}.")
-    return runtime()
+    libraries = list(map(Path, [ops_library] if isinstance(ops_library, str | os.PathLike) else ops_library or ()))
+    if libraries and runtime is not OnnxRuntime:
+        raise InputError("--ops-library takes a library built for ONNX Runtime. Leave out --runtime.")
+    return OnnxRuntime(libraries) if libraries else runtime()
 
 
 def runtime_name(runtime: Runtime) -> str:

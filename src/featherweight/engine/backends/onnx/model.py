@@ -34,18 +34,31 @@ from featherweight.engine.core.store import TensorStore
 
 class OnnxModel:
     def __init__(
-        self, normalized: ir.Model, example: Arrays, scratch: Path, standard_ops: bool, forms: Sequence[str] = ()
+        self,
+        normalized: ir.Model,
+        example: Arrays,
+        scratch: Path,
+        standard_ops: bool,
+        forms: Sequence[str] = (),
+        libraries: Sequence[Path] = (),
     ) -> None:
-        """`forms` are keys of `FORMS`."""
-        self._forms = forms
+        """`forms` are keys of `FORMS`. `libraries` hold the kernels of custom operators."""
+        self._forms, self._libraries = forms, libraries
         self._model, self._example, self._scratch, self._standard_ops = normalized, example, scratch, standard_ops
 
     @classmethod
     def load(
-        cls, path: Path, example: Arrays, scratch: Path, *, standard_ops: bool = False, forms: Sequence[str] = ()
+        cls,
+        path: Path,
+        example: Arrays,
+        scratch: Path,
+        *,
+        standard_ops: bool = False,
+        forms: Sequence[str] = (),
+        libraries: Sequence[Path] = (),
     ) -> OnnxModel:
         """`example` is one batch, best with more than one row: rewrites tell axes apart by their real sizes."""
-        return cls(normalize(files.read_model(path)[0], scratch), example, scratch, standard_ops, forms)
+        return cls(normalize(files.read_model(path)[0], scratch), example, scratch, standard_ops, forms, libraries)
 
     @property
     def signature(self) -> Signature:
@@ -70,7 +83,9 @@ class OnnxModel:
             if catalogue.apply_rewrite(Editor(model), rewrite, store):
                 remove_dead_code(model)
                 files.spill_weights(model, self._scratch)
-                current = OnnxModel(model, self._example, self._scratch, self._standard_ops, self._forms)
+                current = OnnxModel(
+                    model, self._example, self._scratch, self._standard_ops, self._forms, self._libraries
+                )
                 if rewrite.name in catalogue.KEEP_SHAPES:
                     current._shapes = traced_shapes(model)
         return current
@@ -91,7 +106,7 @@ class OnnxModel:
         remove_dead_code(model)
         artifact = files.write_borrowing(model, self._scratch)
         try:
-            session = open_for_reading(artifact.path, optimize=True)
+            session = open_for_reading(artifact.path, optimize=True, libraries=self._libraries)
         finally:
             artifact.delete()
         yield from ordered_map(lambda batch: batch | session.run({x: batch[x] for x in inputs}), batches)
@@ -110,7 +125,7 @@ class OnnxModel:
 
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return trace_shapes(self._model, self._example, self._scratch)
+        return trace_shapes(self._model, self._example, self._scratch, self._libraries)
 
     def _traced_copy(self) -> ir.Model:
         model = self._model.clone()

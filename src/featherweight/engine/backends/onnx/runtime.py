@@ -15,7 +15,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from featherweight.engine.backends.onnx.edit import is_constant
-from featherweight.engine.core.errors import RuntimeFailure
+from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.roles import Kernel
 from featherweight.engine.core.signature import Arrays
 
@@ -25,6 +25,7 @@ _INTEGER_PRODUCT = re.compile(
 _FLOAT_PRODUCT = re.compile(r"(Nhwc)?(Fused)?(Conv|ConvTranspose|MatMul|Gemm|Attention|LSTM|GRU|RNN)$")
 # What the runtime's optimizer appends to the names that it inherits.
 _SUFFIXES = re.compile(r"(_token_\d+|_nchwc|/MatMulAddFusion.*|/MatMulScaleFusion.*)+$")
+_UNKNOWN_OPERATOR = ". If that is a custom operator, pass the library that has its kernel as --ops-library."
 
 
 class OrtSession:
@@ -38,8 +39,16 @@ class OrtSession:
             return dict(zip(self._outputs, self.native.run(None, inputs), strict=True))
 
 
-def session_options(threads: int = 1) -> ort.SessionOptions:
+def session_options(threads: int = 1, libraries: Sequence[Path] = ()) -> ort.SessionOptions:
     options = ort.SessionOptions()
+    for library in libraries:
+        try:
+            options.register_custom_ops_library(str(library))
+        except Exception as error:
+            raise InputError(
+                f"Expected a library of operators built for ONNX Runtime {ort.__version__} as --ops-library, "
+                f"but {library} does not load: {_detail(error)}"
+            ) from error
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # errors arrive as exceptions
     # Idle threads that spin would slow whichever session is being timed.
@@ -47,9 +56,9 @@ def session_options(threads: int = 1) -> ort.SessionOptions:
     return options
 
 
-def open_for_reading(path: Path, *, optimize: bool) -> OrtSession:
+def open_for_reading(path: Path, *, optimize: bool, libraries: Sequence[Path] = ()) -> OrtSession:
     """A session whose outputs are inner tensors: it is never timed, and should hold little memory."""
-    options = session_options()
+    options = session_options(1, libraries)
     options.enable_cpu_mem_arena = False
     levels = ort.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if optimize else levels.ORT_DISABLE_ALL
@@ -57,12 +66,17 @@ def open_for_reading(path: Path, *, optimize: bool) -> OrtSession:
 
 
 class OnnxRuntime:
+    def __init__(self, libraries: Sequence[Path] = ()) -> None:
+        """`libraries` hold the kernels of custom operators."""
+        self.libraries = tuple(library.absolute() for library in libraries)  # a bare name would be searched for
+        session_options(1, self.libraries)
+
     def open(self, path: Path, threads: int = 1) -> OrtSession:
-        return OrtSession(path, session_options(threads))
+        return OrtSession(path, session_options(threads, self.libraries))
 
     def kernels(self, path: Path, batches: Sequence[Arrays], threads: int = 1) -> list[Kernel]:
         with tempfile.TemporaryDirectory() as folder:
-            options = session_options(threads)
+            options = session_options(threads, self.libraries)
             options.enable_profiling = True
             options.profile_file_prefix = str(Path(folder, "profile"))
             options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
@@ -102,5 +116,9 @@ def _failures(verb: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the runtime's exceptions share no base class
-        detail = " ".join(str(error).split(" : ", 3)[-1].split())
-        raise RuntimeFailure(f"ONNX Runtime cannot {verb} the model: {detail}") from error
+        advice = _UNKNOWN_OPERATOR if "is not a registered function/op" in str(error) else ""
+        raise RuntimeFailure(f"ONNX Runtime cannot {verb} the model: {_detail(error)}{advice}") from error
+
+
+def _detail(error: Exception) -> str:
+    return " ".join(str(error).split(" : ", 3)[-1].split())

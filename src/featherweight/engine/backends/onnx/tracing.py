@@ -18,7 +18,9 @@ LAYOUT = RESHAPES | {"Transpose"}
 _TRACED = "featherweight.traced_shape"
 
 
-def trace_shapes(model: ir.Model, example: Arrays, folder: Path) -> dict[str, tuple[int, ...]]:
+def trace_shapes(
+    model: ir.Model, example: Arrays, folder: Path, libraries: Sequence[Path] = ()
+) -> dict[str, tuple[int, ...]]:
     """The shape of each tensor of the main graph, for one batch."""
     model = model.clone()
     editor = Editor(model)
@@ -31,7 +33,7 @@ def trace_shapes(model: ir.Model, example: Arrays, folder: Path) -> dict[str, tu
         probes[str(value.name)] = str(probe.name)
     artifact = write_borrowing(model, folder)
     try:
-        outputs = open_for_reading(artifact.path, optimize=False).run(example)
+        outputs = open_for_reading(artifact.path, optimize=False, libraries=libraries).run(example)
     finally:
         artifact.delete()
     shapes = {name: tuple(outputs[probe].tolist()) for name, probe in probes.items()}
