@@ -4,20 +4,53 @@ from __future__ import annotations
 
 import hashlib
 import os
+import platform
 import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+
+from featherweight.engine.core.locks import Busy, Lock
+
+_PREFIX, _LOCK, _WORK = "featherweight-", "lock", "work"
+# Machines may share a temporary folder and not its locks, so each judges only its own.
+_HOST = f"host-{hashlib.sha256(platform.node().encode()).hexdigest()[:12]}"
 
 
 class Scratch:
-    """A temporary folder that lasts until it is closed or nothing refers to it."""
+    """A temporary folder that lasts until it is closed or nothing refers to it. After a kill, a later run clears it."""
 
     def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="featherweight-"))
-        self.close = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        _sweep(Path(tempfile.gettempdir()))
+        root = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        self.path, lock = root / _WORK, Lock(root / _LOCK)
+        self.close = weakref.finalize(self, _remove, root, lock, os.getpid())
+        if lock.is_enforced:
+            (root / _HOST).touch()  # only now may others try the lock
+        self.path.mkdir()
+
+
+def _remove(root: Path, lock: Lock, owner: int) -> None:
+    if owner == os.getpid():  # and not a fork of it
+        shutil.rmtree(root / _WORK, ignore_errors=True)
+        lock.release()
+        shutil.rmtree(root, ignore_errors=True)
+
+
+@cache
+def _sweep(folder: Path) -> None:
+    """Removes the scratch folders whose processes are dead."""
+    for root in folder.glob(f"{_PREFIX}*"):
+        with suppress(Busy, OSError):
+            if not root.is_symlink() and (root / _HOST).exists() and root.stat().st_uid == _user():
+                _remove(root, Lock(root / _LOCK), os.getpid())
+
+
+def _user() -> int:
+    return os.getuid() if hasattr(os, "getuid") else 0
 
 
 @contextmanager
@@ -48,3 +81,9 @@ def copy_file(source: Path, destination: Path) -> None:
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def flush_to_disk(path: Path) -> None:
+    """So that a name that is given to the file next cannot outlive its content in a power cut."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())

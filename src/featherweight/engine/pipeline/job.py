@@ -61,6 +61,8 @@ class Job:
     batch: int = 1
     out: Path | None = None
     resume: bool = False
+    data_paths: tuple[Path | None, ...] = (None, None)
+    """Where `data` and `evaluation` were read from, if not from memory."""
     progress: Progress = field(default_factory=Progress)
     started: float = field(default_factory=time.monotonic)
     train: Callable[[Recipe], Artifact] | None = None
