@@ -14,7 +14,8 @@ import onnx
 
 from featherweight.engine.backends.huggingface import is_pretrained, open_pretrained
 from featherweight.engine.backends.mxnet import is_mxnet_model
-from featherweight.engine.backends.onnx.files import read_model, save_proto, signature_of
+from featherweight.engine.backends.onnx.files import read_model, save_proto
+from featherweight.engine.backends.onnx.interface import signature_of
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.progress import Progress

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from featherweight.engine.backends.onnx.external import external_tensors, locate_weights
+from featherweight.engine.backends.onnx.outline import check_extent, nested_too_deeply
+from featherweight.engine.backends.onnx.protos import to_ir, to_proto
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import copy_file
 from featherweight.engine.core.roles import Artifact
-from featherweight.engine.core.signature import Signature, TensorSpec
 
 # Protobuf cannot hold 2 GiB.
 SINGLE_FILE_LIMIT = 1_900_000_000
+# What a float model of that size comes to. Joining more in one file would take several copies of it in memory.
+_JOINED_SHARE = 0.2
 # The runtime's shape inference reads small constants only from the model file itself.
 _INLINE_BYTES = 4096
 
@@ -26,37 +30,27 @@ def read_model(path: Path) -> tuple[ir.Model, Artifact]:
     if not path.is_file():
         found = "a folder with no config.json" if path.is_dir() else "nothing"
         raise InputError(f"Expected an .onnx file or a Hugging Face folder at {path}, but found {found} there.")
+    if path.stat().st_size >= 2**31:
+        raise InputError(f"{path} is larger than an ONNX file can be (2 GiB). Save its weights as external data.")
+    damaged = InputError(f"Expected an ONNX model, but {path} is damaged or of another kind. Export it again.")
     try:
-        model = ir.load(path, format="protobuf")
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror}.") from error
-    except (DecodeError, ir.serde.SerdeError) as error:
-        raise InputError(
-            f"Expected an ONNX model, but {path} is damaged or of another kind. Export it again."
-        ) from error
-    if not model.graph.outputs:
+    except DecodeError as error:
+        raise nested_too_deeply(path) if "depth" in str(error).lower() else damaged from error
+    if not proto.graph.output:
         raise InputError(f"Expected an ONNX model, but {path} holds no graph with outputs. Export it again.")
-    side_files = tuple(dict.fromkeys(Path(tensor.path) for tensor in _external_tensors(model)))
-    for file in side_files:
-        if not file.is_file():
-            raise InputError(f"{path} keeps its weights in {file}, which is missing. Copy it beside the model.")
-    return model, Artifact(path, side_files)
+    check_extent(proto, path)
+    side_files = locate_weights(proto, path)
+    try:
+        return to_ir(proto), Artifact(path, side_files)
+    except ir.serde.SerdeError as error:
+        raise damaged from error
 
 
-def signature_of(model: ir.Model) -> Signature:
-    def spec(value: ir.Value) -> TensorSpec:
-        if not isinstance(value.type, ir.TensorType):
-            raise InputError(f"Expected tensors as the model's inputs and outputs, but {value.name} is {value.type}.")
-        axes = [
-            axis if isinstance(axis, int) and axis >= 0 else str(getattr(axis, "value", 0) or "?")
-            for axis in value.shape or ()
-        ]
-        return TensorSpec(
-            value.name or "", np.dtype(value.type.dtype.numpy()), None if value.shape is None else tuple(axes)
-        )
-
-    inputs = (value for value in model.graph.inputs if not value.is_initializer())
-    return Signature(tuple(map(spec, inputs)), tuple(map(spec, model.graph.outputs)))
+def weight_bytes(model: ir.Model) -> int:
+    return sum(value.const_value.nbytes for value in _initializers(model) if value.const_value is not None)
 
 
 def spill_weights(model: ir.Model, folder: Path) -> None:
@@ -80,37 +74,40 @@ def spill_weights(model: ir.Model, folder: Path) -> None:
 
 def write_borrowing(model: ir.Model, folder: Path) -> Artifact:
     path = folder / f"{uuid.uuid4().hex}.onnx"
-    ir.save(model, path)
+    onnx.save(to_proto(model), path, format="protobuf")
     return Artifact(path)
 
 
-def write_standalone(model: ir.Model, path: Path) -> Artifact:
-    """Uses the model up: its weights are read into it."""
-    if sum(value.const_value.nbytes for value in _initializers(model) if value.const_value) > SINGLE_FILE_LIMIT:
-        side_file = path.with_name(f"{path.name}.data")
-        ir.save(model, path, external_data=side_file.name, size_threshold_bytes=_INLINE_BYTES)
-        return Artifact(path, (side_file,))
-    ir.external_data.load_to_model(model)
-    ir.save(model, path, format="protobuf")
-    return Artifact(path)
+def write_standalone(model: ir.Model, path: Path, *, apart: bool = False) -> Artifact:
+    """Uses the model up. Its weights are streamed to a file beside it if they are to be `apart`, or if they must."""
+    _inline_attributes(model)
+    side_file = path.with_name(f"{path.name}.data")
+    if apart := apart or weight_bytes(model) > SINGLE_FILE_LIMIT:
+        ir.external_data.unload_from_model(model, path.parent, side_file.name, size_threshold_bytes=_INLINE_BYTES)
+    else:
+        ir.external_data.load_to_model(model)
+    onnx.save(to_proto(model), path, format="protobuf")
+    return Artifact(path, (side_file,) * apart)
 
 
 def save_proto(proto: onnx.ModelProto, path: Path) -> Artifact:
     """Leaves the proto as it is, which `onnx.save` does not for a large one."""
-    model = ir.from_proto(proto)
-    if _external_tensors(model):
+    if external_tensors(proto):
         raise InputError("The ModelProto was loaded without its external weights. Pass the model's path instead.")
-    return write_standalone(model, path)
+    return write_standalone(to_ir(proto, keep=True), path)
 
 
 def publish(artifact: Artifact, destination: Path) -> None:
-    """Copies a model atomically, with its weights inside it if they fit."""
+    """Copies a model atomically, with its weights inside it unless they are many."""
     if not artifact.side_files:
         copy_file(artifact.path, destination)
         return
     destination.parent.mkdir(parents=True, exist_ok=True)
+    model, apart = read_model(artifact.path)[0], artifact.bytes > _JOINED_SHARE * SINGLE_FILE_LIMIT
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".partial") as folder:
-        written = write_standalone(ir.load(artifact.path), Path(folder, destination.name))
+        written = write_standalone(model, Path(folder, destination.name), apart=apart)
+        if written.side_files:
+            destination.unlink(missing_ok=True)  # an earlier model must never be seen with these weights
         for file in (*written.side_files, written.path):
             file.replace(destination.with_name(file.name))
 
@@ -119,5 +116,15 @@ def _initializers(model: ir.Model) -> list[ir.Value]:
     return [value for graph in model.graphs() for value in graph.initializers.values()]
 
 
-def _external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
-    return [value.const_value for value in _initializers(model) if isinstance(value.const_value, ir.ExternalTensor)]
+def _inline_attributes(model: ir.Model) -> None:
+    """onnx-ir moves initializers only, but a Constant node can have external data too."""
+    for node in _all_nodes(model):
+        for item in list(node.attributes.values()):
+            if not item.is_ref() and isinstance(item.value, ir.ExternalTensor):
+                tensor = ir.external_data.convert_tensors_from_external([item.value])[0]
+                node.attributes[item.name] = ir.AttrTensor(item.name, tensor)
+
+
+def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    for body in (model.graph, *model.functions.values()):
+        yield from body.all_nodes()

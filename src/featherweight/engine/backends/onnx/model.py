@@ -16,6 +16,7 @@ from featherweight.engine.backends.onnx.describe import describe
 from featherweight.engine.backends.onnx.edit import Editor, name_of, remove_dead_code
 from featherweight.engine.backends.onnx.forms import FORMS
 from featherweight.engine.backends.onnx.halving import halve_layers
+from featherweight.engine.backends.onnx.interface import signature_of
 from featherweight.engine.backends.onnx.normalize import normalize
 from featherweight.engine.backends.onnx.rewrites import catalogue
 from featherweight.engine.backends.onnx.runtime import open_for_reading
@@ -62,7 +63,7 @@ class OnnxModel:
 
     @property
     def signature(self) -> Signature:
-        return files.signature_of(self._model)
+        return signature_of(self._model)
 
     @cached_property
     def graph(self) -> Graph:
@@ -120,7 +121,8 @@ class OnnxModel:
             FORMS[form](Editor(model))
         remove_dead_code(model)
         if standalone:
-            return files.write_standalone(model, self._scratch / f"{uuid.uuid4().hex}.onnx")
+            apart = files.weight_bytes(self._model) > files.SINGLE_FILE_LIMIT
+            return files.write_standalone(model, self._scratch / f"{uuid.uuid4().hex}.onnx", apart=apart)
         return files.write_borrowing(model, self._scratch)
 
     @cached_property

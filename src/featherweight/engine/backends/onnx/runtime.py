@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 import re
 import statistics
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
 from featherweight.engine.backends.onnx.edit import is_constant
+from featherweight.engine.backends.onnx.interface import as_array
+from featherweight.engine.backends.onnx.protos import to_ir
 from featherweight.engine.core.errors import InputError, RuntimeFailure
+from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.roles import Kernel
 from featherweight.engine.core.signature import Arrays
 
@@ -36,7 +39,7 @@ class OrtSession:
 
     def run(self, inputs: Arrays) -> Arrays:
         with _failures("run"):
-            return dict(zip(self._outputs, self.native.run(None, inputs), strict=True))
+            return dict(zip(self._outputs, map(as_array, self.native.run(None, inputs)), strict=True))
 
 
 def session_options(threads: int = 1, libraries: Sequence[Path] = ()) -> ort.SessionOptions:
@@ -75,7 +78,8 @@ class OnnxRuntime:
         return OrtSession(path, session_options(threads, self.libraries))
 
     def kernels(self, path: Path, batches: Sequence[Arrays], threads: int = 1) -> list[Kernel]:
-        with tempfile.TemporaryDirectory() as folder:
+        with closing(Scratch()) as scratch:
+            folder = scratch.path
             options = session_options(threads, self.libraries)
             options.enable_profiling = True
             options.profile_file_prefix = str(Path(folder, "profile"))
@@ -86,7 +90,7 @@ class OnnxRuntime:
                 session.run(batch)
             times = _kernel_times(Path(session.native.end_profiling()))
             del session
-            graph = ir.load(options.optimized_model_filepath).graph
+            graph = to_ir(onnx.load(options.optimized_model_filepath, load_external_data=False)).graph
         return [_kernel(node, times) for node in graph.all_nodes()]
 
 

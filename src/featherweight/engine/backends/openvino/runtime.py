@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from featherweight.engine.backends.onnx.files import read_model, signature_of
+from featherweight.engine.backends.onnx.files import read_model
+from featherweight.engine.backends.onnx.interface import signature_of
 from featherweight.engine.backends.openvino.library import openvino
 from featherweight.engine.backends.openvino.profile import profiled_kernels
 from featherweight.engine.core.errors import RuntimeFailure

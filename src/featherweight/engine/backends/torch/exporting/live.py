@@ -14,7 +14,8 @@ import onnx_ir as ir
 import torch
 from torch.utils._pytree import tree_map_only
 
-from featherweight.engine.backends.onnx.files import signature_of, write_standalone
+from featherweight.engine.backends.onnx.files import write_standalone
+from featherweight.engine.backends.onnx.interface import signature_of
 from featherweight.engine.backends.torch.calls import Call, tensors_in
 from featherweight.engine.backends.torch.exporting.examples import ADVICE, Columns, calls_in
 from featherweight.engine.backends.torch.exporting.export_axes import FixedAxis
