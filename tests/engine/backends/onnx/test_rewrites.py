@@ -125,3 +125,23 @@ def test_attention_is_found_past_flattened_tensors(lab, case):
 def test_a_row_that_is_filled_whole_stays_uniform(lab, fill):
     bench = lab(attention("masked = Where (never, scores, fill) \n shares = Softmax (masked)", fill=fill))
     rewritten(bench, "simplify_attention")
+
+
+@pytest.mark.parametrize(
+    ("activation", "left"),
+    [
+        ("a = Add (h, three) \n c = Clip (a, zero, six) \n m = Mul (h, c) \n y = Div (m, six)", ["HardSigmoid", "Mul"]),
+        (
+            "a = Add (three, h) \n c = Clip (a, zero, six) \n m = Mul (c, h) \n y = Mul (m, sixth)",
+            ["HardSigmoid", "Mul"],
+        ),
+        ("a = Add (h, three) \n c = Clip (a, zero, six) \n y = Div (c, six)", ["HardSigmoid"]),
+        ("y = HardSwish (h)", ["HardSigmoid", "Mul"]),
+        ("a = Add (h, three) \n c = Clip (a, zero) \n y = Div (c, six)", ["Add", "Clip", "Div"]),
+        ("a = Add (h, three) \n c = Clip (a, zero, three) \n y = Div (c, six)", ["Add", "Clip", "Div"]),
+    ],
+)
+def test_hard_sigmoids_are_joined_however_they_are_spelled(lab, activation, left):
+    constants = {"zero": 0.0, "three": 3.0, "six": 6.0, "sixth": 1 / 6}
+    text = f"g (float[batch, n] x) => (float[batch, n] y) {{ h = Add (x, x) \n {activation} }}"
+    assert rewritten(lab(graphs.make(text, constants, {"x": (12, 40)})), "join_hard_sigmoids") == ["Add", *left]

@@ -11,6 +11,7 @@ from featherweight.engine.backends.onnx.rewrites.factoring import factor
 from featherweight.engine.backends.onnx.rewrites.fusion import (
     fuse_gelu,
     fuse_residual_norms,
+    join_hard_sigmoids,
     join_norms,
     separate_residual_norms,
 )
@@ -26,6 +27,7 @@ from featherweight.engine.core.store import TensorStore
 
 STANDARD = (
     OptionalRewrite("join_norms", "norms as single operators", removes_work=True),
+    OptionalRewrite("join_hard_sigmoids", "hard sigmoids as single operators", removes_work=True),
     OptionalRewrite("simplify_attention", "attention without needless copies", removes_work=True),
     OptionalRewrite("select_early", "last layer on the selected token only", removes_work=True),
     OptionalRewrite("merge_products", "products of one input merged", removes_work=False),
@@ -38,6 +40,7 @@ RUNTIME_SPECIFIC = (
 )
 _PLAIN: dict[str, Callable[[Editor], bool]] = {
     "join_norms": join_norms,
+    "join_hard_sigmoids": join_hard_sigmoids,
     "simplify_attention": simplify_attention,
     "select_early": select_early,
     "fuse_attention": fuse_attention,

@@ -1,4 +1,4 @@
-"""Replaces norms and GELUs that are spelled out in small operators with the single operators that do the same."""
+"""Replaces norms and activations that are spelled out in small operators with fewer that do the same."""
 
 from __future__ import annotations
 
@@ -38,6 +38,24 @@ _GELUS = [
     for gate in [("Add", curve, 1.0)]
     for first, second, third in (("x", gate, 0.5), ("x", 0.5, gate), (gate, 0.5, "x"))
 ]
+_RAMP = ("Clip", ("Add", "x", 3.0), 0.0, 6.0)
+_HARD_SIGMOIDS: list[Pattern] = [("Div", _RAMP, 6.0), ("Mul", _RAMP, 1 / 6)]
+_HARD_SWISHES: list[Pattern] = [("Div", ("Mul", "x", _RAMP), 6.0), ("Mul", ("Mul", "x", _RAMP), 1 / 6)]
+
+
+def join_hard_sigmoids(editor: Editor) -> bool:
+    """The runtime has no kernel for HardSwish, and would make the same two operators of it."""
+    changed = False
+    for node in list(editor.model.graph):
+        for pattern in (*_HARD_SIGMOIDS, *_HARD_SWISHES, ("HardSwish", "x")):
+            if (found := _match(pattern, node.outputs[0], {})) and found["x"].dtype in (None, ir.DataType.FLOAT):
+                gate = editor.before(node).add("HardSigmoid", found["x"], alpha=1 / 6, beta=0.5)
+                editor.replace(
+                    node.outputs[0], gate if pattern in _HARD_SIGMOIDS else editor.add("Mul", found["x"], gate)
+                )
+                changed = True
+                break
+    return changed
 
 
 def join_norms(editor: Editor) -> bool:
@@ -117,6 +135,8 @@ def _match(pattern: Pattern, value: ir.Value, bound: dict[str, ir.Value]) -> dic
         return bound if number is not None and math.isclose(number, pattern, rel_tol=1e-5) else None
     node = value.producer()
     if node is None or op(node) != pattern[0] or (op(node) == "ReduceMean" and not _reduces_last_axis(node)):
+        return None
+    if op(node) == "Clip" and len(node.inputs) < len(pattern) - 1:
         return None
     for inputs in (node.inputs, node.inputs[::-1]) if op(node) in ("Add", "Mul") else (node.inputs,):
         found: dict[str, ir.Value] | None = bound
