@@ -22,8 +22,8 @@ _SAMPLES, _BATCH_RANGES = 256, 48
 # Vectors to take from the whole stream, for a mean and (at least, or per weight) for a Gram matrix.
 _MEAN_VECTORS, _GRAM_VECTORS, _GRAM_VECTORS_PER_WEIGHT = 4096, 4096, 3
 _COUNTED = 4_000_000
-# Beyond the size of the float weights.
-_GRAM_BYTES_PER_PASS = 200_000_000
+# A pass may take this much, and as much again as the float weights or, if they are more, a share of them.
+_GRAM_BYTES_PER_PASS, _WEIGHTS_MATCHED, _SHARE_OF_MORE = 200_000_000, 800_000_000, 0.35
 _GRAM_CHUNK = 512
 
 # Layers with the same view read the same vectors.
@@ -148,13 +148,13 @@ class Calibration:
     def grams(self, layers: Sequence[Layer]) -> Iterator[tuple[Layer, np.ndarray]]:
         """Each layer's sum of x xᵀ. They are large, so they are gathered a few at a time and not kept."""
         passes: list[dict[View, list[Layer]]] = []
-        room = 0
+        room, weights = 0, 4 * sum(layer.parameters for layer in self._model.graph.layers.values())
         for layer in layers:
             if not passes or view_of(layer) not in passes[-1]:
                 size = 4 * layer.shape[0] * layer.shape[2] * (layer.shape[2] + _GRAM_CHUNK)
                 if size > room:
                     passes.append({})
-                    room = _GRAM_BYTES_PER_PASS + 4 * sum(x.parameters for x in self._model.graph.layers.values())
+                    room = _GRAM_BYTES_PER_PASS + max(min(weights, _WEIGHTS_MATCHED), int(_SHARE_OF_MORE * weights))
                 room -= size
             passes[-1].setdefault(view_of(layer), []).append(layer)
         for views in passes:

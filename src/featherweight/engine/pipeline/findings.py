@@ -186,6 +186,8 @@ def _why_unchanged(bench: Workbench, findings: Findings) -> str:
         return f"The given plan did not keep {findings.baseline.description}. Leave --plan out to search afresh."
     if bench.scored:
         return f"No candidate kept {findings.baseline.description}. A larger budget may help."
+    if findings.space.first_recipe(bench.planner.stage(Recipe()).model.graph, Recipe()).changes_layers:
+        return "So no candidate was tried."
     left_free = " and that --keep-float leaves free" * bool(findings.space.rules)
     return f"The model has no layer that can be quantized{left_free}."
 

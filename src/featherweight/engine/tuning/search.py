@@ -9,7 +9,6 @@ from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.tuition import INSTALL_TORCH, NotTrainable
-from featherweight.engine.data.metrics import fidelity_db
 from featherweight.engine.tuning.choose_cuts import CutOptions, offer_cuts, try_cuts
 from featherweight.engine.tuning.choose_methods import choose_methods
 from featherweight.engine.tuning.choose_resolution import try_resolutions
@@ -20,6 +19,7 @@ from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
 from featherweight.engine.tuning.layer_times import layer_times
 from featherweight.engine.tuning.policies import POLICIES
 from featherweight.engine.tuning.policies.attempts import Attempts
+from featherweight.engine.tuning.repeatability import doubt_about_outputs
 from featherweight.engine.tuning.sensitivity import Harms, measure_harms
 from featherweight.engine.tuning.space import Space
 from featherweight.engine.tuning.workbench import TIMING_NOISE, Candidate, Workbench
@@ -28,7 +28,7 @@ from featherweight.engine.tuning.workbench import TIMING_NOISE, Candidate, Workb
 _MINOR = 0.02
 # Static ranges clip what calibration never saw, so each dB that they lose must buy this much speed.
 _SPEED_PER_DB = 0.01
-_SAME_DB = 40
+_BEYOND_REWRITES = 2
 
 
 class Search:
@@ -43,7 +43,10 @@ class Search:
         bench = self._bench
         if bench.best and bench.goal.first_pass and self._space.strategy.policy != "conservative":
             return  # a resumed run has its result, unless its policy goes on after a pass
-        self._check_repeatable()
+        if doubt := doubt_about_outputs(bench):
+            self.warnings.append(doubt.message)
+            if doubt.is_hopeless:
+                return
         base = choose_rewrites(bench, self._space)
         self._quantize(base, verify_early)
         if self._space.tries_cuts:
@@ -56,7 +59,8 @@ class Search:
                 try_resolutions(bench, recipe)
                 recipe = bench.best.recipe if bench.best else recipe
             if not (offered := offer_cuts(bench, self._space, recipe)):
-                self.warnings.append("The model has no heads, neurons, channels, tokens or ranks that can be cut.")
+                if not recipe.cuts:
+                    self.warnings.append("The model has no heads, neurons, channels, tokens or ranks that can be cut.")
                 return
             for candidate in (trials := try_cuts(bench, offered)):
                 if distils and bench.planner.tutor and is_time_to_distil(bench, offered, candidate, self._deadline):
@@ -115,18 +119,17 @@ class Search:
             stored = {name for name in refined.recipe.layers if refined.recipe.mode(name) in INTEGER_MODES}
             self.slower |= stored
             bench.verify(bench.build(refined.recipe.with_modes(dict.fromkeys(stored, "weight_only")), "weights only"))
-        if bench.best is None and base.rewrites and bench.goal.kind == "speed":
+        if base.rewrites and bench.goal.kind == "speed" and self._may_be_faster_in_float(base):
             bench.verify(bench.build(base, "rewrites only"))
 
-    def _check_repeatable(self) -> None:
-        bench, batches = self._bench, self._bench.samples.probe[:4]
-        # Backwards, since each new session draws the same random numbers.
-        found = bench.outputs(bench.in_float(Recipe()).artifact, batches[::-1])[::-1]
-        if (sqnr := fidelity_db(bench.outputs(bench.original, batches), found)) < _SAME_DB:
-            self.warnings.append(
-                f"Before any quantization, the model's outputs differ from the original's ({sqnr:.0f} dB). "
-                "They may be random, or the model may depend on its old opset or on float16 rounding."
-            )
+    def _may_be_faster_in_float(self, base: Recipe) -> bool:
+        """Rewrites can gain more on a small model than integer kernels, whose conversions cost it much."""
+        bench, best = self._bench, self._bench.best
+        if best is None or best.timing is None:
+            return True
+        if best.timing.speedup > _BEYOND_REWRITES:
+            return False
+        return bench.speedup(bench.in_float(base), over=best) > 1 / TIMING_NOISE
 
     def _graph(self, recipe: Recipe) -> Graph:
         return self._bench.planner.stage(recipe).model.graph
