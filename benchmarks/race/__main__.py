@@ -6,7 +6,7 @@ import argparse
 import logging
 import os
 
-from benchmarks.race import machine, ours, page, scoring, tables, timing
+from benchmarks.race import machine, ours, page, recipes, scoring, tables, timing
 from benchmarks.race.child import NO_TELEMETRY
 from benchmarks.race.judge import Judge, load_referee
 from benchmarks.race.options import parse
@@ -19,7 +19,7 @@ RESULT = "result.json"
 
 def race(workload: Workload, options: argparse.Namespace) -> None:
     if "peers" in options.stages:
-        Peers(workload, options.control_seconds).build(options.jobs, options.retry_failed)
+        _peers(workload, options).build(options.jobs, options.retry_failed)
     if "ours" in options.stages:
         ours.compress(workload)
     if options.stages & {"scores", "timing"}:
@@ -27,10 +27,10 @@ def race(workload: Workload, options: argparse.Namespace) -> None:
 
 
 def decide(workload: Workload, options: argparse.Namespace) -> Result:
-    peers = Peers(workload, options.control_seconds)
+    peers = _peers(workload, options)
     judge = Judge(workload, load_referee(options.referee))
     result = Result(workload.name, judge.rows, judge.original, peers.entries(), *ours.last_run(workload))
-    result.machine, result.notes = machine.describe(), peers.notes()
+    result.machine, result.notes = machine.describe(), recipes.notes(options.control_seconds)
     scoring.screen(judge, result, options.full)
     if "timing" in options.stages:
         timing.measure(judge, result, options.rounds)
@@ -38,6 +38,10 @@ def decide(workload: Workload, options: argparse.Namespace) -> Result:
         timing.estimate(judge, result)
     scoring.settle(judge, result)
     return result
+
+
+def _peers(workload: Workload, options: argparse.Namespace) -> Peers:
+    return Peers(workload, recipes.recipes(workload.traits, machine.saturates(), options.control_seconds))
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -27,16 +27,16 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("workloads", type=_path, help=f"a folder of folders, each with {', '.join(FILES)}")
+    add("workloads", type=absolute_path, help=f"a folder of folders, each with {', '.join(FILES)}")
     add("names", nargs="*", help="which of them to race (default: all)")
-    add("--referee", type=_path, required=True, help="the referee's Python file")
-    add("--work", type=_path, required=True, help="where files, predictions and results are kept")
+    add("--referee", type=absolute_path, required=True, help="the referee's Python file")
+    add("--work", type=absolute_path, required=True, help="where files, predictions and results are kept")
     add("--stages", type=lambda text: set(text.split(",")), default=set(STAGES), help="with commas (default: all)")
-    add("--page", type=_path, default=ROOT / "docs" / "benchmarks.md", help="default: docs/benchmarks.md")
+    add("--page", type=absolute_path, default=ROOT / "docs" / "benchmarks.md", help="default: docs/benchmarks.md")
     add("--full", action="store_true", help="score every peer on every row")
-    add("--rounds", type=_positive, default=LONG_ROUNDS, help="of the long timing (default: %(default)s)")
-    add("--jobs", type=_positive, default=min(machine.cores(), 2), help="peers built at once (default: %(default)s)")
-    add("--control-seconds", type=_positive, default=240, help="cap on NNCF's accuracy control (default: %(default)s)")
+    add("--rounds", type=positive, default=LONG_ROUNDS, help="of the long timing (default: %(default)s)")
+    add("--jobs", type=positive, default=min(machine.cores(), 2), help="peers built at once (default: %(default)s)")
+    add("--control-seconds", type=positive, default=240, help="cap on NNCF's accuracy control (default: %(default)s)")
     add("--retry-failed", action="store_true", help="build again the peers that failed")
     options = parser.parse_intermixed_args(argv)
 
@@ -53,11 +53,11 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     return options
 
 
-def _path(text: str) -> Path:
+def absolute_path(text: str) -> Path:
     return Path(text).resolve()  # children run in other directories
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number above zero, found {text}")
     return int(text)

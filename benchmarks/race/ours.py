@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 from benchmarks.race.cache import digest, key, model_digest, read_json, write_json
 from benchmarks.race.child import run_child
@@ -16,7 +18,7 @@ from benchmarks.race.workload import Workload
 log = logging.getLogger(__name__)
 
 
-def compress(workload: Workload) -> None:
+def compress(workload: Workload, budget: Sequence[str] = ("--max-drop", f"{MAX_DROP:.0%}")) -> None:
     """Always afresh: this is the code under test."""
     folder = workload.work / "ours"
     shutil.rmtree(folder, ignore_errors=True)
@@ -26,7 +28,7 @@ def compress(workload: Workload) -> None:
         [
             *(sys.executable, "-m", "featherweight", "compress", workload.model),
             *("--data", workload.split("calib"), "--eval-data", workload.split("tune")),
-            *("--max-drop", f"{MAX_DROP:.0%}", "--threads", "1", "--out", folder / "out"),
+            *(*budget, "--threads", "1", "--out", folder / "out"),
         ],
         folder / "compress.log",
     )
@@ -39,6 +41,11 @@ def compress(workload: Workload) -> None:
 
 def last_run(workload: Workload) -> tuple[Entry | None, list[float] | None]:
     """Its entry, and the original's and the result's accuracy on the tune split, in percent."""
+    entry, report = last_report(workload)
+    return entry, report and [100 * report[side]["score"] for side in ("original", "result")]
+
+
+def last_report(workload: Workload) -> tuple[Entry | None, Any]:
     folder = workload.work / "ours"
     record = read_json(folder / "build.json")
     if record is None or record["inputs"] != _inputs(workload):
@@ -47,8 +54,7 @@ def last_run(workload: Workload) -> tuple[Entry | None, list[float] | None]:
     if entry.error:
         return entry, None
     entry.path = str(folder / "out" / "model.onnx")
-    report = read_json(folder / "out" / "report.json")
-    return entry, [100 * report[side]["score"] for side in ("original", "result")]
+    return entry, read_json(folder / "out" / "report.json")
 
 
 def _inputs(workload: Workload) -> str:

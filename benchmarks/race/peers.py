@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.race import machine
 from benchmarks.race.cache import key, model_digest, read_json, write_json
 from benchmarks.race.child import run_child
-from benchmarks.race.recipes import CALIBRATION_ROWS, RANKING_ROWS, VALIDATION_ROWS, Recipe, recipes
+from benchmarks.race.recipes import CALIBRATION_ROWS, VALIDATION_ROWS, Recipe
 from benchmarks.race.results import OPENVINO, Entry, entry_from
 from benchmarks.race.workload import Workload
 
@@ -22,10 +22,9 @@ log = logging.getLogger(__name__)
 
 
 class Peers:
-    def __init__(self, workload: Workload, control_seconds: float) -> None:
-        self.workload, self.control_seconds = workload, control_seconds
-        self.recipes = recipes(workload.traits, machine.saturates(), control_seconds)
-        self.calibration = workload.sample("calib", CALIBRATION_ROWS)
+    def __init__(self, workload: Workload, recipes: list[Recipe], calibration_rows: int = CALIBRATION_ROWS) -> None:
+        self.workload, self.recipes = workload, recipes
+        self.calibration = workload.sample("calib", calibration_rows)
         self.validation = workload.sample("tune", VALIDATION_ROWS)
         versions = [machine.version(package) for package in machine.PACKAGES]
         self.inputs = key(model_digest(workload.model), self.calibration.name, self.validation.name, versions)
@@ -48,14 +47,6 @@ class Peers:
                 path = None if built.error else str(self._folder(recipe) / "model.onnx")
                 found.append(replace(built, label=label, runtime=runtime, path=path))
         return [*found, Entry("Not quantized, in OpenVINO", OPENVINO, str(self.workload.model))]
-
-    def notes(self) -> list[str]:
-        return [
-            f"Peers calibrate on {CALIBRATION_ROWS} random rows of `calib`. Apart from its defaults, ORT static runs "
-            "after `quant_pre_process`, with per-channel int8 weights and uint8 activations.",
-            f"NNCF's accuracy control validates on {VALIDATION_ROWS} rows of `tune`, ranks layers on {RANKING_ROWS} "
-            f"of them, and is stopped after {self.control_seconds:g} s.",
-        ]
 
     def _folder(self, recipe: Recipe) -> Path:
         made_from = key(self.inputs, recipe.builder, recipe.settings, recipe.time_cap)

@@ -30,7 +30,16 @@ def recipes(traits: Traits, saturates: bool, control_seconds: float) -> list[Rec
     return [*_static(traits, saturates), *_dynamic(traits), *_nncf(traits, control_seconds)]
 
 
-def _both_ranges(name: str, label: str, builder: str, **settings: Any) -> list[Recipe]:
+def notes(control_seconds: float) -> list[str]:
+    return [
+        f"Peers calibrate on {CALIBRATION_ROWS} random rows of `calib`. Apart from its defaults, ORT static runs "
+        "after `quant_pre_process`, with per-channel int8 weights and uint8 activations.",
+        f"NNCF's accuracy control validates on {VALIDATION_ROWS} rows of `tune`, ranks layers on {RANKING_ROWS} "
+        f"of them, and is stopped after {control_seconds:g} s.",
+    ]
+
+
+def both_ranges(name: str, label: str, builder: str, **settings: Any) -> list[Recipe]:
     return [
         Recipe(name, label, builder, settings),
         Recipe(f"{name}-reduced", f"{label}, `reduce_range`", builder, settings | {"reduce_range": True}),
@@ -39,10 +48,10 @@ def _both_ranges(name: str, label: str, builder: str, **settings: Any) -> list[R
 
 def _static(traits: Traits, saturates: bool) -> list[Recipe]:
     found = [Recipe("static-defaults", "ORT static, defaults", "ort:static_defaults")]
-    found += _both_ranges("static", "ORT static, per channel", "ort:static")
+    found += both_ranges("static", "ORT static, per channel", "ort:static")
     label, settings = "ORT static, percentile", dict[str, Any](percentile=True)
     if traits.transformer:
-        found += _both_ranges("matmul", "ORT static, `MatMul` only", "ort:static", ops=["MatMul"])
+        found += both_ranges("matmul", "ORT static, `MatMul` only", "ort:static", ops=["MatMul"])
         label, settings = f"{label}, `MatMul` only", settings | {"ops": ["MatMul"]}
     # Percentiles are slow to collect, so they go on the one variant that suits this graph and this CPU.
     if saturates:
@@ -52,11 +61,11 @@ def _static(traits: Traits, saturates: bool) -> list[Recipe]:
 
 def _dynamic(traits: Traits) -> list[Recipe]:
     if not traits.transformer:
-        return _both_ranges("dynamic", "ORT dynamic", "ort:dynamic")
+        return both_ranges("dynamic", "ORT dynamic", "ort:dynamic")
     shape = {"kind": "vit" if traits.convolutions else "bert", "heads": traits.heads, "hidden": traits.hidden}
     return [
-        *_both_ranges("dynamic", "ORT dynamic, per channel", "ort:dynamic", per_channel=True),
-        *_both_ranges("fused", "ORT transformer optimizer + dynamic", "ort:fused_dynamic", **shape),
+        *both_ranges("dynamic", "ORT dynamic, per channel", "ort:dynamic", per_channel=True),
+        *both_ranges("fused", "ORT transformer optimizer + dynamic", "ort:fused_dynamic", **shape),
     ]
 
 

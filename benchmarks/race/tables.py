@@ -35,12 +35,12 @@ NOTES = (
 
 
 def render(results: Sequence[Result]) -> str:
-    blocks = [_table(HEADLINE, map(_headline, results))]
+    blocks = [table(HEADLINE, map(_headline, results))]
     for machine, names in _grouped((result.machine, result.workload) for result in results):
         blocks.append(f"Measured on {machine} ({names}).")
     for result in results:
         best = rules.best_peer(result)
-        blocks += [f"### {result.workload}", _table(RECIPES, (_recipe(e, e is best) for e in result.entries))]
+        blocks += [f"### {result.workload}", table(RECIPES, (_recipe(e, e is best) for e in result.entries))]
     notes = list(NOTES)
     everywhere = ", ".join(result.workload for result in results)
     for note, names in _grouped((note, result.workload) for result in results for note in result.notes):
@@ -58,7 +58,7 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 def _headline(result: Result) -> list[str]:
     original, best, ours = result.original, rules.best_peer(result), result.ours
     assert original.score and original.megabytes
-    rival = [best.label, _times(best.speedup)]
+    rival = [best.label, times(best.speedup)]
     if not (ours and ours.score and ours.cost and result.tune):
         state = "failed" if ours else "not run"
         return [result.workload, f"{NONE}, {original.score.accuracy:.2f}", state, NONE, NONE, *rival, *[NONE] * 4]
@@ -69,9 +69,9 @@ def _headline(result: Result) -> list[str]:
         f"{tune_original:.2f}, {original.score.accuracy:.2f}",
         f"{tune_ours:.2f}, {ours.score.accuracy:.2f}",
         "yes" if within else "**no**",
-        _times(ours.speedup),
+        times(ours.speedup),
         *rival,
-        f"**{_times(ours.speedup / best.speedup)}**" if ours.speedup and best.speedup else NONE,
+        f"**{times(ours.speedup / best.speedup)}**" if ours.speedup and best.speedup else NONE,
         f"{original.megabytes:.0f} → {ours.megabytes:.0f}",
         f"{ours.cost.seconds:.0f}",
         f"{ours.cost.peak_bytes / 1e6:.0f} ({rules.memory_limit(original.megabytes):.0f})",
@@ -80,10 +80,10 @@ def _headline(result: Result) -> list[str]:
 
 def _recipe(entry: Entry, best: bool) -> list[str]:
     score, cost = entry.score, entry.cost
-    notes = ["**best peer**" if best else None, entry.error and f"failed: {_brief(entry.error)}", entry.note]
+    notes = ["**best peer**" if best else None, entry.error and f"failed: {brief(entry.error)}", entry.note]
     return [
         entry.label,
-        _times(entry.speedup),
+        times(entry.speedup),
         str(entry.rounds or NONE),
         *([f"{score.accuracy:.2f}", _change(-score.loss), str(score.rows)] if score else [NONE] * 3),
         f"{entry.megabytes:.1f}" if entry.megabytes else NONE,
@@ -93,7 +93,7 @@ def _recipe(entry: Entry, best: bool) -> list[str]:
     ]
 
 
-def _times(speedup: float | None) -> str:
+def times(speedup: float | None) -> str:
     return NONE if speedup is None else f"{speedup:.2f}×"
 
 
@@ -101,10 +101,10 @@ def _change(points: float) -> str:
     return f"{points:+.2f}".replace("-", "−") if points else "0"
 
 
-def _brief(error: str) -> str:
+def brief(error: str) -> str:
     """Fit for a published table cell: one short line, without this machine's folders."""
     return textwrap.shorten(re.sub(r"(?<![\w/])/(?:[\w.+-]+/)+", "", error), 160, placeholder=" …").replace("|", r"\|")
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

@@ -8,14 +8,14 @@ from pathlib import Path
 import onnx
 from onnxruntime import quantization
 
-from benchmarks.race.builders.job import Arrays, Job, inputs, read_rows
+from benchmarks.race.builders.job import Arrays, Job, inputs, read_rows, with_recent_opset
 
 PERCENTILE_STRIDE = 4
 
 
 class Reader(quantization.CalibrationDataReader):
-    def __init__(self, path: Path) -> None:
-        self.rows = [inputs(row) for row in read_rows(path)]
+    def __init__(self, job: Job) -> None:
+        self.rows = [inputs(row) for row in read_rows(job.calibration, job.model)]
         self.set_range(0, len(self.rows))
 
     def __len__(self) -> int:
@@ -29,11 +29,11 @@ class Reader(quantization.CalibrationDataReader):
 
 
 def static_defaults(job: Job) -> None:
-    quantization.quantize_static(job.model, job.output, Reader(job.calibration))
+    quantization.quantize_static(job.model, job.output, Reader(job))
 
 
 def static(job: Job, ops: list[str] | None = None, reduce_range: bool = False, percentile: bool = False) -> None:
-    reader, methods = Reader(job.calibration), quantization.CalibrationMethod
+    reader, methods = Reader(job), quantization.CalibrationMethod
     # Without a stride, the percentile calibrator holds every activation of every row at once.
     stride = {"CalibStridedMinMax": math.gcd(len(reader), PERCENTILE_STRIDE)}
     quantization.quantize_static(
@@ -50,9 +50,22 @@ def static(job: Job, ops: list[str] | None = None, reduce_range: bool = False, p
     )
 
 
-def dynamic(job: Job, per_channel: bool = False, reduce_range: bool = False) -> None:
+def dynamic(
+    job: Job,
+    per_channel: bool = False,
+    reduce_range: bool = False,
+    ops: list[str] | None = None,
+    subgraphs: bool = False,
+) -> None:
     model = _without_weight_shapes(onnx.load(job.model))
-    quantization.quantize_dynamic(model, job.output, per_channel=per_channel, reduce_range=reduce_range)
+    quantization.quantize_dynamic(
+        model,
+        job.output,
+        op_types_to_quantize=ops,
+        per_channel=per_channel,
+        reduce_range=reduce_range,
+        extra_options={"EnableSubgraph": subgraphs},
+    )
 
 
 def fused_dynamic(job: Job, kind: str, heads: int, hidden: int, reduce_range: bool = False) -> None:
@@ -75,11 +88,11 @@ def fused_dynamic(job: Job, kind: str, heads: int, hidden: int, reduce_range: bo
 
 
 def _pre_process(job: Job) -> Path:
-    prepared = Path("prepared.onnx").absolute()
+    model, prepared = with_recent_opset(job), Path("prepared.onnx").absolute()
     try:
-        quantization.quant_pre_process(job.model, prepared)
+        quantization.quant_pre_process(model, prepared)
     except Exception:
-        quantization.quant_pre_process(job.model, prepared, skip_symbolic_shape=True)
+        quantization.quant_pre_process(model, prepared, skip_symbolic_shape=True)
         job.notes.append("pre-processed with `skip_symbolic_shape`")
     return prepared
 

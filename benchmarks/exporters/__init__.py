@@ -1,0 +1,1 @@
+"""Real models from other exporters, without labels: featherweight beside its peers."""

@@ -1,0 +1,1 @@
+"""Fetches each model and makes its inputs. Imported only by the stage `fetch`."""
