@@ -1,12 +1,14 @@
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from featherweight.cli import shell
+from featherweight.cli.reading import with_reading_options
 
 
+@with_reading_options
 def compare(
     original: shell.Model,
     others: Annotated[list[str], typer.Argument(metavar="OTHER...", help="Models with the same inputs and outputs.")],
@@ -14,13 +16,12 @@ def compare(
     metric: shell.Metric = None,
     max_drop: shell.MaxDrop = None,
     min_score: shell.MinScore = None,
-    input_columns: shell.InputColumns = None,
-    label_column: shell.LabelColumn = None,
     threads: shell.Threads = 1,
     batch: shell.Batch = None,
     runtime: shell.Runtime = "onnxruntime",
     ops_library: shell.OpsLibrary = None,
     json: shell.Json = False,
+    **reading: Any,
 ) -> None:
     """Score and time models against an original.
 
@@ -37,13 +38,12 @@ def compare(
             metric=metric,
             max_drop=max_drop,
             min_score=min_score,
-            input_columns=input_columns,
-            label_column=label_column,
             threads=threads,
             batch=batch,
             runtime=runtime,
             ops_library=ops_library,
             progress=progress,
+            **reading,
         )
     shell.show(standings, print_standings, json=json)
     is_gate = max_drop is not None or min_score is not None

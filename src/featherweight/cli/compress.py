@@ -2,17 +2,19 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from featherweight.cli import shell
+from featherweight.cli.reading import with_reading_options
 
 if TYPE_CHECKING:
     from featherweight.engine.report.schema import Report
 
 
+@with_reading_options
 def compress(
     model: shell.Model,
     data: shell.Data,
@@ -38,8 +40,6 @@ def compress(
     plan: Annotated[
         Path | None, Option(metavar="FILE", help="Apply an earlier run's choices, without a search.")
     ] = None,
-    input_columns: shell.InputColumns = None,
-    label_column: shell.LabelColumn = None,
     time_limit: Annotated[str | None, Option(metavar="10m", help="Then stop, with the best verified model.")] = None,
     threads: shell.Threads = 1,
     batch: shell.Batch = None,
@@ -49,6 +49,7 @@ def compress(
     resume: Annotated[bool, Option("--resume", help="Go on with the run that was stopped in --out.")] = False,
     out: shell.Out = Path("featherweight-out"),
     json: shell.Json = False,
+    **reading: Any,
 ) -> None:
     """Find the fastest model within an accuracy budget."""
     with shell.working() as progress:
@@ -68,8 +69,6 @@ def compress(
             keep_float=keep_float,
             standard_ops=standard_ops,
             plan=plan,
-            input_columns=input_columns,
-            label_column=label_column,
             time_limit=time_limit,
             threads=threads,
             batch=batch,
@@ -79,6 +78,7 @@ def compress(
             resume=resume,
             out=out,
             progress=progress,
+            **reading,
         )
     finish(result.report, out, json=json)
 

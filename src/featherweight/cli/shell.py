@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from featherweight.engine.core.errors import FeatherweightError, InputError
+from featherweight.engine.core.signals import termination_as_interrupt
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -25,7 +26,8 @@ Model = Annotated[
     str, typer.Argument(help="An .onnx or .pt2 file, a Hugging Face folder or id, or an MXNet -symbol.json file.")
 ]
 Data = Annotated[
-    str, typer.Option(metavar="PATH", help="An .npz file, an image folder, or a CSV, TSV, JSONL or text file.")
+    str,
+    typer.Option(metavar="PATH", help="An .npz file, a folder of images or arrays, or a CSV, TSV, JSONL or text file."),
 ]
 Metric = Annotated[
     str | None,
@@ -40,8 +42,6 @@ MaxDrop = Annotated[
     typer.Option(metavar="1%", help="The loss you accept: 1% of the original's score, or 0.01 in its units."),
 ]
 MinScore = Annotated[float | None, typer.Option(metavar="X", help="The worst score you accept, instead.")]
-InputColumns = Annotated[str | None, typer.Option(metavar="A,B", help="The table's input columns, if ambiguous.")]
-LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The table's label column, if ambiguous.")]
 Threads = Annotated[int, typer.Option(metavar="N", help="The threads that the model is deployed, and so timed, with.")]
 Batch = Annotated[int | None, typer.Option(metavar="N", help="The batch size that it is deployed with. [default: 1]")]
 Runtime = Annotated[
@@ -63,7 +63,8 @@ def working() -> Iterator[Progress]:
 
     progress = LiveProgress(Console(stderr=True))
     try:
-        with redirect_stdout(sys.stderr):  # a user's metric may print, and standard output may be JSON
+        # A user's metric may print, and standard output may be JSON.
+        with redirect_stdout(sys.stderr), termination_as_interrupt():
             yield progress
     except (FeatherweightError, OSError) as error:
         progress.note(f"Error: {error}")

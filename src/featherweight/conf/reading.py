@@ -10,7 +10,7 @@ import yaml
 
 from featherweight.conf.places import ConfigError, Places, child
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.data.readers.text import read_lines
+from featherweight.engine.data.readers.lines import read_lines
 
 _TAG = "tag:yaml.org,2002:"
 _MAPPINGS, _SEQUENCES = (f"{_TAG}map", "!Pruner"), (f"{_TAG}seq", f"{_TAG}python/tuple")

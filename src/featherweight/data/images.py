@@ -13,7 +13,7 @@ from PIL import Image
 from featherweight.config import checks
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.readers.images import SUFFIXES, upright_rgb
-from featherweight.engine.data.readers.text import read_lines
+from featherweight.engine.data.readers.lines import read_lines
 
 Location = str | os.PathLike[str]
 OfSample = Callable[[tuple[Any, int]], Any] | None

@@ -4,6 +4,17 @@ import numpy as np
 
 from featherweight.engine.core.signature import Signature, TensorSpec
 from featherweight.engine.data.preprocessor import Preprocessor
+from featherweight.engine.data.readers import open_dataset
+from featherweight.engine.data.reading import Guesses
+from featherweight.engine.pipeline.reading_options import parse_reading
+
+
+def opened(source, model, scratch, *, preprocessor=None, limit=None, notes=None, **options):
+    """`options` are those of `compress`, and `notes` is a list that gets what the readers tell."""
+    reading, guesses = parse_reading(options), Guesses(([] if notes is None else notes).append)
+    return open_dataset(
+        source, model, scratch=scratch, preprocessor=preprocessor, reading=reading, limit=limit, guesses=guesses
+    )
 
 
 def signature(classes=2, dtype="float32", **shapes):

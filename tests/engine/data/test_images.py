@@ -57,11 +57,11 @@ def test_colour_modes_and_rotation_show_the_same_picture(tmp_path):
     ("names", "preprocessor", "message"),
     [
         ((), PIXELS, "holds no images"),
-        (("0/a.png",), None, r"no image processor.*\.npz.*Hugging Face"),
+        (("0/a.png",), None, r"Found images .* float32\[batch, 3\].*\.npz"),
         (("cat/a.png", "dog/a.png"), PIXELS, "found 2, and the model has 4"),
         (("cat/a.png",), NAMED, "Found 'cat' among the sub-folders"),
         (("crane/a.png",), NAMED, "names classes 2, 3"),
-        (("0/a.png", "b.png"), PIXELS, "images outside them"),
+        (("0/a.png", "b.png"), PIXELS, "files outside them"),
     ],
 )
 def test_refusals(tmp_path, names, preprocessor, message):

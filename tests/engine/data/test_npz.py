@@ -6,7 +6,7 @@ import pytest
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.readers import open_dataset, stored
-from tests.engine.data.inputs import TOKENS, VECTORS, everything, signature
+from tests.engine.data.inputs import TOKENS, VECTORS, everything, opened, signature
 
 X = np.arange(15, dtype=np.float32).reshape(5, 3)
 
@@ -15,7 +15,7 @@ X = np.arange(15, dtype=np.float32).reshape(5, 3)
 def saved(tmp_path):
     def save_and_open(model=VECTORS, options=None, writer=np.savez, **arrays):
         writer(tmp_path / "data.npz", **arrays)
-        return open_dataset(tmp_path / "data.npz", model, scratch=tmp_path / "scratch", **options or {})
+        return opened(tmp_path / "data.npz", model, tmp_path / "scratch", **options or {})
 
     return save_and_open
 
@@ -73,7 +73,7 @@ def test_fixed_batch_empty_axis_scalar_and_additive_mask(saved):
         (TOKENS, {"input_ids": X, "attention_mask": X}, "type float32"),
         (signature(dtype="int8", x=("batch",)), {"x": np.array([300])}, "300, which does not fit in int8"),
         (signature(dtype="float16", x=("batch",)), {"x": np.array([1e6])}, "finite float16"),
-        (signature(x=("batch", 3, 4, 4)), {"x": np.zeros((2, 4, 4, 3))}, "channels-last"),
+        (signature(x=("batch", 9, 8, 8)), {"x": np.zeros((2, 8, 8, 9))}, "channels-last"),
     ],
 )
 def test_misfits_are_refused_at_open(saved, model, arrays, message):

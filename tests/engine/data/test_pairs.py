@@ -8,7 +8,7 @@ import pytest
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import TensorSpec
 from featherweight.engine.data.readers import open_dataset
-from tests.engine.data.inputs import TEXT, TOKENS, everything
+from tests.engine.data.inputs import TEXT, TOKENS, everything, opened
 
 ENCODER = replace(TOKENS, outputs=(TensorSpec("sentence_embedding", np.dtype("float32"), ("batch", 8)),))
 IDS = np.array([[[1, 2], [3, 0]], [[4, 1], [2, 2]]])
@@ -24,7 +24,7 @@ FORMS = {
 
 
 def read(data, folder, **options):
-    return open_dataset(data, ENCODER, scratch=folder, preprocessor=replace(TEXT, class_names=None), **options)
+    return opened(data, ENCODER, folder, preprocessor=replace(TEXT, class_names=None), **options)
 
 
 @pytest.mark.parametrize("name", [*FORMS, "arrays.npz"])
@@ -50,7 +50,7 @@ def test_any_two_columns_of_prose_are_a_pair_and_only_numbers_are_scores(tmp_pat
         read(path, tmp_path)
 
 
-@pytest.mark.parametrize(("row", "message"), [("e f,g h,NaN", "line 4 .* has 'NaN'"), ("Total,,3", "Line 4")])
+@pytest.mark.parametrize(("row", "message"), [("e f,g h,NaN", "line 4 .* has 'NaN'"), ("e f,,3", "Line 4")])
 def test_a_row_that_is_no_scored_pair_is_refused(tmp_path, row, message):
     (path := tmp_path / "a.csv").write_text(f"text1,text2,score\na b,c d,1\nb c,d e,2\n{row}\n")
     with pytest.raises(InputError, match=message):

@@ -1,8 +1,7 @@
 import pytest
 
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.data.readers import open_dataset
-from tests.engine.data.inputs import TEXT, TOKENS, VECTORS, descriptions, everything, signature
+from tests.engine.data.inputs import TEXT, TOKENS, VECTORS, descriptions, everything, opened, signature
 
 CLEAN = 'sentence,label\n"warm, funny café",1\nit drags,0\nnot bad,1\n'
 TEXTS = ["warm, funny café", "it drags", "not bad"]
@@ -13,7 +12,7 @@ def table(tmp_path):
     def write_and_open(content, suffix="csv", model=TOKENS, **options):
         path = tmp_path / f"data.{suffix}"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return open_dataset(path, model, scratch=tmp_path, preprocessor=TEXT if model is TOKENS else None, **options)
+        return opened(path, model, tmp_path, preprocessor=TEXT if model is TOKENS else None, **options)
 
     return write_and_open
 

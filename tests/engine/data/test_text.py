@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from featherweight import adaptor
-from featherweight.engine.data.readers.text import read_lines
+from featherweight.engine.data.readers.lines import read_lines
 
 
 def test_rare_characters_in_utf8_are_not_taken_for_windows_1252(tmp_path):

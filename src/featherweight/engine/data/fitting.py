@@ -23,12 +23,15 @@ def match_names(found: Collection[str], signature: Signature, source: str) -> di
     wanted = [spec.name for spec in signature.inputs]
     if all(name in found for name in wanted):
         return {name: name for name in wanted}
+    by_case = {name.casefold(): name for name in found}
+    if len(by_case) == len(found) and all(name.casefold() in by_case for name in wanted):
+        return {name: by_case[name.casefold()] for name in wanted}
     if len(wanted) == len(found) == 1:
         return {wanted[0]: next(iter(found))}
     raise InputError(
         f"{source} has no array for {listing([name for name in wanted if name not in found])}. "
         f"The model takes {listing(signature.inputs)}; found {listing(found)}. "
-        "Name one array after each input, and the labels 'label'."
+        "Name one array after each input, and the labels 'label', or choose with --input-columns and --label-column."
     )
 
 
@@ -77,7 +80,7 @@ def check_type(spec: TensorSpec, dtype: np.dtype, source: str) -> None:
             advice = f"If the values are whole numbers, save array.astype('{wanted}')."
     elif wanted.kind in "fV":  # V: bfloat16 and the 8-bit floats
         if dtype == np.uint8:
-            advice = f"Raw pixels need the model's own scaling and normalization: apply them, and save {wanted}."
+            advice = f"Raw pixels need the model's own scaling: give it as --mean and --std, or save {wanted}."
         elif dtype == np.int16:
             advice = f"Raw audio samples need the model's own scaling: apply it, and save {wanted}."
         elif dtype.kind in "fiub":
@@ -119,13 +122,13 @@ def convert_rows(spec: TensorSpec, array: np.ndarray, indices: Sequence[int], so
         for position, index in enumerate(indices):
             convert(spec, array[position : position + 1], f"row {index} of {source}")
         raise
-    if not is_scalar(spec):
+    if spec.shape is None or converted.ndim == len(spec.shape):
         return converted
     if (converted != converted[0]).any():
         raise InputError(
             f"Input '{spec.name}' is one value for a whole batch, but the rows of {source} differ in it. Use --batch 1."
         )
-    return converted[:1].reshape(())
+    return converted[0, ...]
 
 
 def fit_encoded(encoded: Arrays, signature: Signature, source: str) -> Arrays:

@@ -3,64 +3,115 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Signature
 from featherweight.engine.data.fitting import listing
-from featherweight.engine.data.preprocessor import Preprocessor
+
+if TYPE_CHECKING:
+    from featherweight.engine.data.readers.request import Request
+
+_TRUTH = {"false": 0, "true": 1}
+_NAME_THEM = "Give all the model's classes in order, as --classes A,B,C or --classes FILE"
 
 
 def class_count(signature: Signature) -> int | None:
-    """The number of scores per row in the model's first output, if the model declares it."""
-    shape = signature.outputs[0].shape if signature.outputs else None
-    return shape[-1] if shape and len(shape) > 1 and isinstance(shape[-1], int) else None
+    """How many classes the model has, if it declares that. scikit-learn's exports give the answer, then the scores."""
+    for spec in signature.outputs[:2]:
+        if spec.dtype.kind in "OU" or (spec.dtype.kind == "i" and spec.dtype.itemsize > 1):
+            continue
+        sizes = list((spec.shape or ())[1:])
+        if len(sizes) > 2 and sizes[1:] == [1] * len(sizes[1:]):  # the network ends in a global pool
+            sizes = sizes[:1]
+        return max(sizes[-1], 2) if sizes and isinstance(sizes[-1], int) else None
+    return None
 
 
-def as_labels(values: np.ndarray, signature: Signature, preprocessor: Preprocessor | None, source: str) -> np.ndarray:
-    """Numbers stay as they are; text is read as numbers or as class names."""
-    if values.dtype.kind in "biu":
-        return values.astype(np.int64)
-    if values.dtype.kind == "f":
-        if not np.isfinite(values).all():
-            row = np.argwhere(~np.isfinite(values))[0, 0]
-            raise InputError(f"Labels must be finite, but row {row} of {source} has {values[row]}. Remove that row.")
-        return values
-    if values.dtype.kind not in "US" or values.ndim != 1:
+def as_labels(values: np.ndarray, request: Request, source: str) -> np.ndarray:
+    """Numbers stay as they are, unless --classes lists them; text is read as numbers or as class names."""
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        row = np.argwhere(~np.isfinite(values))[0, 0]
+        raise InputError(f"Labels must be finite, but row {row} of {source} has {values[row]}. Remove that row.")
+    if values.dtype.kind in "biuf":
+        if (request.reading.class_names or request.reading.numbering == "sorted") and values.ndim == 1:
+            return from_texts([f"{value:.17g}" for value in values.tolist()], request, source)
+        return values if values.dtype.kind == "f" else values.astype(np.int64)
+    if values.dtype.kind not in "US" or values.size != len(values):
         raise InputError(
             f"Labels must be numbers or one class name per row, but {source} has {values.dtype}{list(values.shape)}."
         )
-    texts = [(text.decode(errors="replace") if isinstance(text, bytes) else text).strip() for text in values.tolist()]
+    texts = (text.decode(errors="replace") if isinstance(text, bytes) else text for text in values.ravel().tolist())
+    return from_texts([text.strip() for text in texts], request, source)
+
+
+def from_texts(texts: Sequence[str], request: Request, source: str) -> np.ndarray:
     try:
         numbers = np.array([float(text) for text in texts])
     except ValueError:
-        indices = class_indices(set(texts), signature, preprocessor, f"the labels of {source}")
-        return np.array([indices[text] for text in texts], np.int64)
-    numbers = as_labels(numbers, signature, preprocessor, source)
-    return numbers.astype(np.int64) if (numbers == np.round(numbers)).all() else numbers
+        pass
+    else:
+        if not np.isfinite(numbers).all():
+            return as_labels(numbers, request, source)  # refuses
+        if (numbers != np.round(numbers)).any() or np.abs(numbers).max() >= 2**53:
+            return numbers
+        texts = [str(int(number)) for number in numbers]
+    indices = class_indices(set(texts), request, f"the labels of {source}")
+    return np.array([indices[text] for text in texts], np.int64)
 
 
-def class_indices(
-    names: Iterable[str], signature: Signature, preprocessor: Preprocessor | None, source: str
-) -> dict[str, int]:
-    """The class index of each name. A number is its own index; other names are the model's, or a full sorted set."""
-    ordered = sorted(names)
-    numeric = {name: int(name) for name in ordered if name.isdecimal()}
+def class_indices(names: Iterable[str], request: Request, source: str) -> dict[str, int]:
+    """The class index of each name: by the model's names, as a number, or in sorted order."""
+    ordered, known = sorted(names), request.class_names or ()
+    if request.reading.numbering == "sorted":
+        return _in_sorted_order([[name] for name in ordered], request, source)
+    numeric = {name: int(name) for name in ordered if re.fullmatch(r"-?\d{1,18}", name)}
     words = [name for name in ordered if name not in numeric]
     if not words:
+        return _numbers(numeric, known, request, source)
+    if {name.casefold() for name in ordered} <= _TRUTH.keys() - set(map(_plain, known)):
+        return {name: _TRUTH[name.casefold()] for name in ordered}
+    if known:
+        return _numbers(numeric, known, request, source) | _look_up(words, known, source)
+    spellings: dict[str, list[str]] = {}
+    for name in ordered:
+        spellings.setdefault(_plain(name), []).append(name)
+    classes = sorted(spellings.values(), key=max)
+    if numeric or classes != sorted(classes, key=lambda group: _as_people_sort(group[0])):
+        raise InputError(
+            f"The model does not name its classes, and {source} ({listing(ordered)}) can be ordered in several ways. "
+            f"{_NAME_THEM}, or pass --classes sorted for Python's order, which torchvision and scikit-learn use."
+        )
+    return _in_sorted_order(classes, request, source)
+
+
+def _numbers(numeric: dict[str, int], known: Sequence[str], request: Request, source: str) -> dict[str, int]:
+    """A number is its own index, unless the model's classes are named by numbers, these among them."""
+    named = {int(name): index for index, name in enumerate(known) if re.fullmatch(r"-?\d{1,18}", name)}
+    if not set(numeric.values()) <= named.keys():
         return numeric
-    if preprocessor and preprocessor.class_names:
-        return numeric | _look_up(words, preprocessor.class_names, source)
-    count = class_count(signature)
-    if not numeric and len(words) == count:
-        return {name: index for index, name in enumerate(words)}
-    raise InputError(
-        f"The model does not name its classes, so {source} ({listing(ordered)}) can only be numbered in sorted order, "
-        f"which takes one name per class: found {len(words)}, and the model has {count or 'an undeclared number'}. "
-        "Use class indices (0, 1, ...) instead of names."
-    )
+    indices = {name: named[number] for name, number in numeric.items()}
+    if indices != numeric and not request.reading.class_names:
+        request.guesses.tell(f"Reading {source} as the model's class names ({listing(known, 4)}), not as indices.")
+    return indices
+
+
+def _in_sorted_order(classes: list[list[str]], request: Request, source: str) -> dict[str, int]:
+    """Each class is a list of its spellings."""
+    count, names = class_count(request.signature), [max(group) for group in classes]
+    if len(classes) != count and (count or request.reading.numbering != "sorted"):
+        raise InputError(
+            f"The model does not name its classes, so {source} ({listing(names)}) can only be numbered in sorted "
+            f"order, which takes one name per class: found {len(classes)}, and the model has "
+            f"{count or 'an undeclared number'}. {_NAME_THEM}, or use class indices (0, 1, ...) instead of names."
+        )
+    if request.reading.numbering is None:
+        request.guesses.tell(f"Numbering the classes in sorted order: {listing(names, 4)}. --classes changes that.")
+    return {name: index for index, group in enumerate(classes) for name in group}
 
 
 def _look_up(words: Sequence[str], class_names: Sequence[str], source: str) -> dict[str, int]:
@@ -70,13 +121,14 @@ def _look_up(words: Sequence[str], class_names: Sequence[str], source: str) -> d
     for index, name in enumerate(class_names):
         exact.setdefault(name, set()).add(index)
         whole.setdefault(_plain(name), set()).add(index)
-        for synonym in name.split(","):  # ImageNet's names are lists: "tench, Tinca tinca"
+        # ImageNet's names are lists, at times after an id: "n01440764 tench, Tinca tinca".
+        for synonym in re.sub(r"^([a-z]\d+)\s", r"\1,", name).split(","):
             synonyms.setdefault(_plain(synonym), set()).add(index)
     matches = {word: exact.get(word) or whole.get(_plain(word)) or synonyms.get(_plain(word), set()) for word in words}
     if unknown := [word for word, found in matches.items() if not found]:
         raise InputError(
             f"Found {listing(unknown)} among {source}, but the model's classes are {listing(class_names)}. "
-            "Use those names, or class indices (0, 1, ...)."
+            "Use those names or class indices (0, 1, ...), or give your own names in the model's order as --classes."
         )
     for word, found in matches.items():
         if len(found) > 1:
@@ -85,4 +137,9 @@ def _look_up(words: Sequence[str], class_names: Sequence[str], source: str) -> d
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
+
+
+def _as_people_sort(name: str) -> str:
+    """Whatever the letter case, and with 2 before 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())

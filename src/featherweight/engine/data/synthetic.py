@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
+from featherweight.engine.data.whole import batch_axis
 
 _STEPS, _IMAGE_SIDE, _CHANNELS, _SAMPLE_RATE = 64, 224, 3, 16000
 _AUDIO = re.compile(r"audio|wav|input_values|samples")
@@ -20,7 +21,14 @@ def synthetic_rows(signature: Signature, rows: int, length: int | None = None) -
     The other free axes get `length`, or else sizes that suit their names.
     """
     random, sizes = np.random.default_rng(0), dict[str, int]()
-    return {spec.name: _values(spec, _shape(spec, rows, length, sizes), random) for spec in signature.inputs}
+    shapes = {spec: _shape(spec, rows, length, sizes) for spec in signature.inputs}
+    for spec in filter(signature.takes_whole, signature.inputs):
+        first, axis = (spec.shape or ())[0], batch_axis(spec)
+        whole = (first if isinstance(first, int) else length or _STEPS, *shapes[spec][1:])
+        shapes[spec] = rows, *(1 if index == axis else size for index, size in enumerate(whole))
+    values = {spec.name: _values(spec, shape, random) for spec, shape in shapes.items()}
+    # The rows of a batch share such an input.
+    return values | {x.name: values[x.name][[0] * rows] for x in filter(signature.takes_whole, signature.inputs)}
 
 
 def _shape(spec: TensorSpec, rows: int, length: int | None, sizes: dict[str, int]) -> tuple[int, ...]:

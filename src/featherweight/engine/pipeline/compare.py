@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Unpack
 
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.files import Scratch
@@ -16,6 +17,7 @@ from featherweight.engine.core.target import host_target
 from featherweight.engine.data.fitting import listing
 from featherweight.engine.data.metrics import MetricFunction
 from featherweight.engine.data.readers import open_dataset
+from featherweight.engine.data.reading import Guesses
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.findings import environment
 from featherweight.engine.pipeline.loading import (
@@ -25,6 +27,7 @@ from featherweight.engine.pipeline.loading import (
     open_session,
     usable_signature,
 )
+from featherweight.engine.pipeline.reading_options import ReadingOptions, parse_reading
 from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_by
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.report.comparison import Standing, Standings
@@ -46,21 +49,19 @@ def compare(
     metric: str | MetricFunction | None = None,
     max_drop: str | float | None = None,
     min_score: float | None = None,
-    input_columns: str | Sequence[str] | None = None,
-    label_column: str | None = None,
     threads: int = 1,
     batch: int | None = None,
     runtime: str = "onnxruntime",
     ops_library: Libraries = None,
     progress: Progress | None = None,
+    **data_options: Unpack[ReadingOptions],
 ) -> Standings:
     """Every row of `data` is scored. Bad input raises `InputError` before any long work."""
     progress, scratch = progress or Progress(), Scratch()
     options.positive(threads, "--threads")
-    columns, runner = options.column_names(input_columns), open_runtime(runtime, ops_library)
+    reading, runner = parse_reading(data_options), open_runtime(runtime, ops_library)
     sources = [
-        run_by(open_as_onnx(model, data, columns, label_column, scratch.path, progress), runner)
-        for model in (original, *others)
+        run_by(open_as_onnx(model, data, reading, scratch.path, progress), runner) for model in (original, *others)
     ]
     first, signature = sources[0], _common_signature(sources)
     batch = options.deployed_batch(batch, signature)
@@ -69,8 +70,8 @@ def compare(
         signature,
         scratch=scratch.path,
         preprocessor=first.preprocessor,
-        input_columns=columns,
-        label_column=label_column,
+        reading=reading,
+        guesses=Guesses(progress.note),
     )
     budget = parse_budget(metric, max_drop, min_score, labelled=dataset.labels is not None)
     paths = [source.artifact.path for source in sources]
@@ -80,7 +81,7 @@ def compare(
         _check_outputs(sources, batches[0])
         # Only SQNR is taken part by part, and finding the parts means loading the graph.
         parts = load_format(first, example, scratch.path).graph.output_parts if budget.metric == "sqnr" else None
-        known = partial(PairedJudge, parts=parts, class_names=first.class_names)
+        known = partial(PairedJudge, parts=parts, class_names=reading.class_names or first.class_names)
         judge = known(runner, dataset, budget, batch=batch, scratch=scratch.path, progress=progress)
         judge.check(paths[0])
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.engine.backends.openvino.model import check_recipe
@@ -19,9 +19,12 @@ from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.target import resolve_target
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.metrics import MetricFunction
+from featherweight.engine.data.preprocessor import Preprocessor
 from featherweight.engine.data.readers import open_dataset
+from featherweight.engine.data.reading import Guesses
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.job import Job, run_job
+from featherweight.engine.pipeline.reading_options import ReadingOptions, parse_reading
 from featherweight.engine.pipeline.result import Result, check_output_folder
 from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_by, runtime_name
 from featherweight.engine.pipeline.source import Source, export_live, open_source
@@ -54,8 +57,6 @@ def compress(
     keep_float: str | Sequence[str] | None = None,
     standard_ops: bool = False,
     plan: FilePath | None = None,
-    input_columns: str | Sequence[str] | None = None,
-    label_column: str | None = None,
     time_limit: str | float | None = None,
     threads: int = 1,
     batch: int | None = None,
@@ -65,6 +66,7 @@ def compress(
     resume: bool = False,
     out: FilePath | None = None,
     progress: Progress | None = None,
+    **data_options: Unpack[ReadingOptions],
 ) -> Result:
     """The fastest (or smallest) model within the budget, or the original if there is none.
 
@@ -77,7 +79,7 @@ def compress(
     aim = options.parse_goal(goal, min_speedup, max_size, time_limit)
     space, cpu = options.parse_methods(methods, options.keep_float_rules(keep_float)), resolve_target(target)
     options.positive(threads, "--threads")
-    runner = open_runtime(runtime, ops_library)
+    reading, runner = parse_reading(data_options), open_runtime(runtime, ops_library)
     if plan is not None and space.rules:
         raise InputError("--plan already says which layers stay in float. Leave out --keep-float, or edit the plan.")
     recipe = None if plan is None else Plan.load(Path(plan)).recipe
@@ -89,8 +91,7 @@ def compress(
             Path(out), tuple(Path(x) for x in (model, data, eval_data, plan) if isinstance(x, str | os.PathLike))
         )
 
-    columns = options.column_names(input_columns)
-    live = open_live(model, data, example_inputs, columns, label_column)
+    live = open_live(model, data, example_inputs, reading.input_columns, reading.label_column)
     mxnet = _open_mxnet(model, data)
     opened = live or mxnet or open_source(model, scratch.path, progress)
     options.deployed_batch(batch, opened.signature)
@@ -99,9 +100,11 @@ def compress(
         signature=opened.signature,
         scratch=scratch.path,
         preprocessor=opened.preprocessor if isinstance(opened, Source) else None,
-        input_columns=columns,
-        label_column=label_column,
+        reading=reading,
+        guesses=Guesses(progress.note),
     )
+    scored = data if eval_data is None else eval_data
+    paths = tuple(Path(x) if isinstance(x, str | os.PathLike) else None for x in (data, scored))
     data = data if isinstance(opened, Source) else opened.data
     enough = _ENOUGH_TO_CUT if space.tries_cuts or (recipe and recipe.cuts) else _ENOUGH_TO_CALIBRATE
     if space.distillation != "no" or (recipe and recipe.distilled):
@@ -115,9 +118,11 @@ def compress(
 
     def job_for(source: Source) -> Job:
         source = run_by(source, runner)
+        if reading.class_names:  # for the report
+            source.preprocessor = replace(source.preprocessor or Preprocessor(), class_names=reading.class_names)
         job = Job(source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads)
         size, folder = options.deployed_batch(batch, source.signature), None if out is None else Path(out)
-        return replace(job, batch=size, out=folder, resume=resume, progress=progress, started=started)
+        return replace(job, batch=size, out=folder, resume=resume, data_paths=paths, progress=progress, started=started)
 
     if mxnet:
         from featherweight.engine.pipeline.mxnet_jobs import compress_twice

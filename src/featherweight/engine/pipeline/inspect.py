@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from featherweight.engine.backends.onnx.storage import stored_sizes
 from featherweight.engine.core.errors import InputError, RuntimeFailure
@@ -19,6 +20,7 @@ from featherweight.engine.core.signature import Arrays, TensorSpec
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import host_target
 from featherweight.engine.data.readers import open_dataset
+from featherweight.engine.data.reading import Guesses
 from featherweight.engine.data.synthetic import synthetic_rows
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.findings import environment
@@ -29,6 +31,7 @@ from featherweight.engine.pipeline.loading import (
     open_session,
     usable_signature,
 )
+from featherweight.engine.pipeline.reading_options import ReadingOptions, parse_reading
 from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_by
 from featherweight.engine.report.inspection import Inspection, KernelGroup, LayerFacts, Port, StorageGroup
 from featherweight.engine.tuning.layer_times import count_kernels, layer_times, profile
@@ -43,18 +46,17 @@ def inspect(
     model: object,
     data: object = None,
     *,
-    input_columns: str | Sequence[str] | None = None,
-    label_column: str | None = None,
     threads: int = 1,
     batch: int | None = None,
     ops_library: Libraries = None,
     progress: Progress | None = None,
+    **data_options: Unpack[ReadingOptions],
 ) -> Inspection:
     """Without `data`, the model is run on made-up inputs."""
     progress, scratch = progress or Progress(), Scratch()
     options.positive(threads, "--threads")
-    columns, runner = options.column_names(input_columns), open_runtime("onnxruntime", ops_library)
-    source = run_by(open_as_onnx(model, data, columns, label_column, scratch.path, progress), runner)
+    reading, runner = parse_reading(data_options), open_runtime("onnxruntime", ops_library)
+    source = run_by(open_as_onnx(model, data, reading, scratch.path, progress), runner)
     signature, batch = source.signature, options.deployed_batch(batch, source.signature)
     with _advising_data(made_up=data is None):
         dataset = open_dataset(
@@ -62,8 +64,8 @@ def inspect(
             signature,
             scratch=scratch.path,
             preprocessor=source.preprocessor,
-            input_columns=None if data is None else columns,
-            label_column=None if data is None else label_column,
+            reading=None if data is None else reading,
+            guesses=Guesses(progress.note),
         )
     path = source.artifact.path
     with progress.task("Timing"):

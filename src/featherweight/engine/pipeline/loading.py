@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,20 +17,19 @@ from featherweight.engine.core.signature import Arrays, Signature
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.padding import MASK, without_padding
 from featherweight.engine.data.readers import open_dataset
+from featherweight.engine.data.reading import Reading
 from featherweight.engine.pipeline.source import Source, open_source
 from featherweight.engine.tuning.samples import full_batches
 
 
-def open_as_onnx(
-    model: object, data: object, columns: Sequence[str] | None, label: str | None, scratch: Path, progress: Progress
-) -> Source:
+def open_as_onnx(model: object, data: object, reading: Reading, scratch: Path, progress: Progress) -> Source:
     """The data gives an MXNet model the shapes that its conversion needs."""
     if data is None or not is_mxnet_model(model):
         return open_source(model, scratch, progress)
     from featherweight.engine.pipeline.mxnet_source import MXNetSource
 
     opened = MXNetSource(model, data)
-    rows = open_dataset(opened.data, opened.signature, scratch=scratch, input_columns=columns, label_column=label)
+    rows = open_dataset(opened.data, opened.signature, scratch=scratch, reading=reading)
     return opened.converted(rows, scratch, progress)
 
 

@@ -76,7 +76,3 @@ def deployed_batch(batch: int | None, signature: Signature) -> int:
     if batch is not None and fixed not in (None, positive(batch, "--batch")):
         raise InputError(f"The model takes batches of exactly {fixed}, but --batch is {batch}. Leave --batch out.")
     return batch or fixed or 1
-
-
-def column_names(columns: str | Sequence[str] | None) -> Sequence[str] | None:
-    return [name.strip() for name in columns.split(",")] if isinstance(columns, str) else columns

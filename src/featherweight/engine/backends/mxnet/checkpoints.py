@@ -11,7 +11,7 @@ from featherweight.engine.backends.mxnet.native import as_triple, from_symbol, t
 from featherweight.engine.backends.mxnet.network import Network
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import atomic_path
-from featherweight.engine.data.readers.text import read_lines
+from featherweight.engine.data.readers.lines import read_lines
 
 _SYMBOL, _PARAMS = re.compile(r"(-symbol)?\.json$", re.I), re.compile(r"(?:-(\d+))?\.params$", re.I)
 

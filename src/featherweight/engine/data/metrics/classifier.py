@@ -22,7 +22,9 @@ class Classifier:
     """Answers and labels come out as integers of shape (rows, positions); a plain classifier has one position."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self.name, output = next(iter(evidence.first.items()))
+        # scikit-learn's exports give a class's name first, and then the scores.
+        numeric = (pair for pair in evidence.first.items() if pair[1].dtype.kind not in "OU")
+        self.name, output = next(numeric, next(iter(evidence.first.items())))
         self.description = describe_output(self.name, output)
         if output.dtype.kind not in "fiub" or output.shape[:1] != (evidence.size,) or not output.size:
             raise InputError(

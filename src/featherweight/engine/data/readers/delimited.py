@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+from featherweight.engine.core import limits
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.fitting import LABEL_NAMES
-from featherweight.engine.data.readers.table import Table, is_number
-from featherweight.engine.data.readers.text import read_lines
+from featherweight.engine.data.readers.lines import read_lines
+from featherweight.engine.data.readers.numbers import is_number
+from featherweight.engine.data.readers.request import Request
+from featherweight.engine.data.readers.table import Table, is_usual_name, plain
 
-_SAMPLE_LINES = 200
+_DELIMITERS = "\t;|,"
+_SAMPLE_LINES, _SAMPLE_CHARACTERS, _TITLE_ROWS, _NAME_WORDS = 200, 2_000_000, 12, 4
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
 class _Row(NamedTuple):
@@ -21,20 +29,28 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def parse_delimited(path: Path) -> Table:
-    lines = read_lines(path)
-    if lines[0].lower().startswith("sep=") and len(lines[0]) == 5:  # Excel's hint
-        delimiter, lines[0] = lines[0][4], ""
-    else:
-        delimiter = _delimiter(lines[:_SAMPLE_LINES], "\t" if path.suffix.lower() == ".tsv" else ",")
-    rows = _rows(lines, delimiter, path)
+def parse_delimited(path: Path, request: Request) -> Table:
+    lines = read_lines(path, request.reading.encoding, request.guesses)
+    for number, line in enumerate(lines, 1):
+        if len(line) > limits.COLUMNS.most and '"' not in line:  # quoted cells may hold any number of delimiters
+            limits.COLUMNS.check(max(map(line.count, _DELIMITERS)), f"Line {number} of {path}")
+    with _long_cells():
+        if lines[0].lower().startswith("sep=") and len(lines[0]) == 5 and lines[0][4] not in '" ':  # Excel's hint
+            delimiter, lines[0] = lines[0][4], ""
+        else:
+            sample = sum(size < _SAMPLE_CHARACTERS for size in accumulate(map(len, lines[:_SAMPLE_LINES])))
+            delimiter = _delimiter(lines[: max(sample, 2)], "\t" if path.suffix.lower() == ".tsv" else ",")
+        limits.CELLS.check(sum(line.count(delimiter) + 1 for line in lines), str(path))
+        rows = _rows(lines, delimiter, path)
     if not rows:
         return Table(str(path), {}, [])
+    limits.COLUMNS.check(len(rows[0].cells), str(path))
     names = [str(position + 1) for position in range(len(rows[0].cells))]
-    if _has_header(rows):
-        rows = _from_last_header(rows)
+    if has_header := _has_header(rows):
         names = rows[0].cells
         rows = [row for row in rows if row.cells != names]  # joined files repeat it
+    if len(rows) > 2 and _is_total(rows[-1]):
+        request.guesses.tell(f"Leaving out the total at line {rows.pop().line} of {path}.")
     columns: dict[str, list[str]] = {}
     for position, name in enumerate(names):
         cells = [row.cells[position] for row in rows]
@@ -42,7 +58,19 @@ def parse_delimited(path: Path) -> Table:
             if name in columns:
                 raise InputError(f"{path} has two columns named {name!r}. Rename one.")
             columns[name] = cells
-    return Table(str(path), columns, [row.line for row in rows])
+        elif has_header and name and rows:
+            request.guesses.tell(f"Leaving out the column {name!r} of {path}, which is empty.")
+    return Table(str(path), columns, [row.line for row in rows], delimiter)
+
+
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """The csv module's limit is shorter than many a document, and is shared by the whole process."""
+    usual = csv.field_size_limit(limits.TEXT_CHARACTERS.most)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
 
 
 def _delimiter(lines: Sequence[str], usual: str) -> str:
@@ -58,7 +86,7 @@ def _delimiter(lines: Sequence[str], usual: str) -> str:
         return max(shares)
 
     # On a tie the rarer character wins: decimal commas are even too.
-    best = max("\t;|,", key=evenness)
+    best = max(_DELIMITERS, key=evenness)
     if best != usual == "\t" and _ragged(_below_title(_split(lines, best, quoted=True)[0])):
         return usual  # one column of sentences, many of which have a comma
     return best if evenness(best) > 0.5 else usual
@@ -80,6 +108,8 @@ def _split(lines: Sequence[str], delimiter: str, *, quoted: bool) -> tuple[list[
                 rows.append(_Row(start, stripped))
             start = reader.line_num + 1
     except csv.Error as error:
+        if "field limit" in str(error):
+            return rows, f"line {start} has a cell over the limit of {limits.TEXT_CHARACTERS.most:,} characters"
         return rows, f"the row at line {start} is malformed ({error})"
     return rows, None
 
@@ -107,11 +137,22 @@ def _width(rows: Sequence[_Row]) -> int:
 
 
 def _below_title(rows: list[_Row]) -> list[_Row]:
-    """Drops leading comments, and lines with one cell above a wider table."""
-    if _width(rows) < 2:
+    """Drops what stands above a row of usual names; or else leading comments, and lone cells above a wider table."""
+    width = _width(rows)
+    for position, row in enumerate(rows[: min(_TITLE_ROWS, len(rows) - 1)]):
+        if len(row.cells) != width:
+            continue
+        if width == 1 and is_usual_name(row.cells[0]):
+            return rows[position:]
+        # Further down, a row with a number in it is data that happens to hold such a word.
+        if any(map(_names_labels, row.cells)) and not (position and any(map(is_number, row.cells))):
+            return rows[position:]
+        if position == 0 and is_usual_name(row.cells[0]) and all(row.cells):
+            break
+    if width < 2:
         return rows
     for position, row in enumerate(rows):
-        if any(row.cells[1:]) and (len(row.cells) == _width(rows) or not row.cells[0].startswith("#")):
+        if any(row.cells[1:]) and (len(row.cells) == width or not row.cells[0].startswith("#")):
             return rows[position:]
     return rows
 
@@ -123,17 +164,24 @@ def _ragged(rows: Sequence[_Row]) -> str | None:
     return None
 
 
-def _from_last_header(rows: list[_Row]) -> list[_Row]:
-    """Spreadsheets put a row of group names above the real ones."""
-    named = [any(cell.lower() in (*LABEL_NAMES, "score") for cell in row.cells) for row in rows[:2]]
-    return rows[1:] if named == [False, True] and not any(map(is_number, rows[1].cells)) else rows
+def _names_labels(cell: str) -> bool:
+    return len(cell) < 20 and plain(cell) in (*LABEL_NAMES, "score")
+
+
+def _is_total(row: _Row) -> bool:
+    first, *others = filter(None, row.cells)
+    return bool(_TOTAL.fullmatch(first) and others and all(map(is_number, others)))
 
 
 def _has_header(rows: Sequence[_Row]) -> bool:
-    """A name is not a number, and does not recur as a value below."""
+    """A name is no number and no sentence, and does not recur as a value below."""
     first = rows[0].cells
+    if any(map(_names_labels, first)):
+        return True
     numbers = [cell for cell in first if is_number(cell)]
     if numbers:
         return len(numbers) > 1 and numbers == [str(position) for position in range(len(numbers))]  # pandas' default
+    if len(first) == 1 and len(first[0].split()) > _NAME_WORDS:
+        return False
     below = [row.cells for row in rows[1:_SAMPLE_LINES] if row.cells != first]
     return not any(cell and cell == cells[position] for cells in below for position, cell in enumerate(first))

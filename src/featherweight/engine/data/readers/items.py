@@ -12,9 +12,11 @@ from PIL.Image import Image
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays, TensorSpec
 from featherweight.engine.data import fitting
+from featherweight.engine.data.layout import in_model_layout
 from featherweight.engine.data.readers.images import upright_rgb
 from featherweight.engine.data.readers.request import Request
 from featherweight.engine.data.readers.table import Table, text_columns
+from featherweight.engine.data.whole import batch_axis, one_per_row
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Item:
     size: int
     batched: bool
     label: object
+    place: str | None = None
 
 
 def is_tensor(value: object) -> bool:
@@ -78,8 +81,7 @@ def _split(item: Any, request: Request) -> tuple[Any, object]:
         return item, None
     count, first = len(request.signature.inputs), item[0]
     if _holds(item, str):
-        classes = request.preprocessor.class_names if request.preprocessor else None
-        if len(item) == 2 and item[1].casefold() in (name.casefold() for name in classes or ()):
+        if len(item) == 2 and item[1].casefold() in (name.casefold() for name in request.class_names or ()):
             return first, item[1]
         return ([[first], [item[1]]] if isinstance(item, tuple) and len(item) == 2 else item), None
     if isinstance(first, int | float):  # one row, as a plain list of numbers
@@ -138,21 +140,32 @@ def _array_item(inputs: Any, label: object, request: Request, source: str) -> It
             f"The model takes {len(specs)} inputs ({fitting.listing(specs)}), but {source} has {len(values)}. "
             "Yield a dict by input name."
         )
-    arrays, batched = {}, False
+    arrays, wholes, batched = {}, {}, False
     for spec, value in zip(specs, values, strict=True):
         array, where = to_numpy(value, source), f"'{spec.name}' in {source}"
         if array.size or is_tensor(value):  # an empty list has no type of its own
             fitting.check_type(spec, array.dtype, where)
+        if request.signature.takes_whole(spec):
+            wholes[spec] = array if array.dtype.kind == "U" else fitting.convert(spec, array, where)
+            continue
         if spec.shape and array.ndim == len(spec.shape) - 1:
             array = array[np.newaxis]
         elif not fitting.is_scalar(spec):
             array, batched = _without_inner_batch(spec, array), True
+        array = in_model_layout(spec, array, request.reading.images.layout)
         fitting.check_shape(spec, array.shape, where)
         arrays[spec.name] = array if array.dtype.kind == "U" else fitting.convert(spec, array, where)
     counts = {name: len(array) for name, array in arrays.items() if array.ndim}
     if len(set(counts.values())) > 1:
         raise InputError(f"The inputs of {source} must have the same number of rows, but have {counts}.")
     size = max(counts.values(), default=1)
+    for spec, array in wholes.items():
+        axis = batch_axis(spec)
+        if axis and array.ndim == len(spec.shape or ()) - 1 and not batched:
+            array = np.expand_dims(array, axis)
+        elif axis and not counts and array.ndim == len(spec.shape or ()):
+            size, batched = array.shape[axis], True
+        arrays[spec.name] = one_per_row(spec, array, size, f"'{spec.name}' in {source}")
     return Item({name: a if a.ndim else np.repeat(a, size) for name, a in arrays.items()}, size, batched, label)
 
 

@@ -24,7 +24,8 @@ def open_object(data: Any, request: Request) -> Rows:
     data = with_plain_items(data, request.signature)
     if hasattr(data, "columns") and hasattr(data, "to_dict"):  # iterating a data frame would give its column names
         records = data.to_dict("records")
-        if not (records and _has_words(records[0], request)):
+        has_arrays = records and not request.takes_text and any(getattr(x, "ndim", 0) for x in records[0].values())
+        if not (has_arrays or (records and _has_words(records[0], request))):
             return open_table(Table.from_records(_SOURCE, records, range(1, len(data) + 1)), request)
         data = records
     if is_tensor(data):
@@ -52,7 +53,7 @@ def _open_items(items: Iterable[Any], request: Request) -> Rows:
         first = list(islice(items := iter(items), 1))
         items = chain(first, items)
         if first and _has_words(first[0], request) and (column := word_column(first[0], request)):
-            return open_records(dict(enumerate(islice(items, request.limit), 1)), column, request, _SOURCE)
+            return open_records(list(enumerate(islice(items, request.limit), 1)), column, request, _SOURCE)
     return open_iterable(items, request, _SOURCE)
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Signature
 from featherweight.engine.data.embeddings import embeds_text
 from featherweight.engine.data.fitting import LABEL_NAMES, listing, match_names
+from featherweight.engine.data.pixels import PixelEncoder
 from featherweight.engine.data.preprocessor import ImageEncoder, Preprocessor, TextEncoder, WordEncoder
+from featherweight.engine.data.reading import Guesses, ImageOptions, Reading
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,21 @@ class Request:
     signature: Signature
     scratch: Path
     preprocessor: Preprocessor | None = None
-    input_columns: Sequence[str] | None = None
-    label_column: str | None = None
+    reading: Reading = field(default_factory=Reading)
     limit: int | None = None
+    guesses: Guesses = field(default_factory=Guesses)
+
+    @property
+    def input_columns(self) -> Sequence[str] | None:
+        return self.reading.input_columns
+
+    @property
+    def label_column(self) -> str | None:
+        return self.reading.label_column
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return self.reading.class_names or (self.preprocessor.class_names if self.preprocessor else None)
 
     @property
     def takes_text(self) -> bool:
@@ -41,7 +55,10 @@ class Request:
 
     def text_encoder(self, source: str) -> TextEncoder:
         if self.preprocessor is None or self.preprocessor.encode_text is None:
-            raise self._no_encoder(source, "text", "tokenizer")
+            raise InputError(
+                f"Found text in {source}, but the model takes {listing(self.signature.inputs)} and has no tokenizer. "
+                "Pass an .npz file of preprocessed arrays as the data, or the Hugging Face folder or id as the model."
+            )
         return self.preprocessor.encode_text
 
     def word_encoder(self, source: str) -> WordEncoder:
@@ -52,14 +69,15 @@ class Request:
 
     def image_encoder(self, source: str) -> ImageEncoder:
         if self.preprocessor is None or self.preprocessor.encode_images is None:
-            raise self._no_encoder(source, "images", "image processor")
+            encoder = PixelEncoder(self.signature, self.reading.images, source)
+            self.guesses.tell(f"Reading images as {encoder}.")
+            return encoder
+        if self.reading.images != ImageOptions():
+            raise InputError(
+                "The model has its own image processor. "
+                "Leave out --image-size, --resize, --mean, --std, --color and --layout."
+            )
         return self.preprocessor.encode_images
-
-    def _no_encoder(self, source: str, content: str, tool: str) -> InputError:
-        return InputError(
-            f"Found {content} in {source}, but the model takes {listing(self.signature.inputs)} and has no {tool}. "
-            "Pass an .npz file of preprocessed arrays as the data, or the Hugging Face folder or id as the model."
-        )
 
     def choose_label(self, names: Collection[str], source: str) -> str | None:
         """Which of the named arrays holds the labels."""

@@ -2,49 +2,48 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.dataset import Rows
-from featherweight.engine.data.labels import as_labels
+from featherweight.engine.data.labels import from_texts
 from featherweight.engine.data.readers.arrays import ArrayRows
 from featherweight.engine.data.readers.delimited import parse_delimited
-from featherweight.engine.data.readers.features import feature_arrays
+from featherweight.engine.data.readers.features import feature_arrays, feature_columns
 from featherweight.engine.data.readers.iterables import open_iterable
+from featherweight.engine.data.readers.lines import read_lines
+from featherweight.engine.data.readers.numbers import is_number, parse_number
+from featherweight.engine.data.readers.records import parse_records
 from featherweight.engine.data.readers.request import Request
 from featherweight.engine.data.readers.sentences import open_sentences
-from featherweight.engine.data.readers.table import Table, evident_label, named_label, plain, text_columns
-from featherweight.engine.data.readers.text import TextRows, read_lines
+from featherweight.engine.data.readers.table import (
+    Table,
+    evident_label,
+    named_label,
+    plain,
+    tell_empty,
+    tell_unlabelled,
+    text_columns,
+)
+from featherweight.engine.data.readers.text import TextRows
 from featherweight.engine.data.readers.words import WORD_NAMES, open_records, word_column
 
 
 def open_delimited(path: Path, request: Request) -> Rows:
-    return open_table(parse_delimited(path), request)
+    return open_table(parse_delimited(path, request), request)
 
 
-def open_jsonl(path: Path, request: Request) -> Rows:
-    records = {number: _record(line, number, path) for number, line in enumerate(read_lines(path), 1) if line.strip()}
-    first = next(iter(records.values()), {})
+def open_json(path: Path, request: Request) -> Rows:
+    records, lines = parse_records(read_lines(path, request.reading.encoding, request.guesses), str(path))
+    first = next(iter(records), {})
     if request.takes_words and (column := word_column(first, request)):
-        return open_records(records, column, request, str(path))
+        return open_records(list(zip(lines, records, strict=True)), column, request, str(path))
     lists = {name for name, value in first.items() if isinstance(value, list)}
     if lists and (not request.takes_text or all(spec.name in lists for spec in request.signature.inputs)):
-        return open_iterable(records.values(), replace(request, limit=None), str(path))
-    return open_table(Table.from_records(str(path), list(records.values()), list(records)), request)
-
-
-def _record(line: str, number: int, path: Path) -> dict[str, object]:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"Line {number} of {path} is not JSON ({error}). Write one object per line.") from error
-    if not isinstance(record, dict):
-        raise InputError(f'Line {number} of {path} must be an object like {{"text": ...}}, but is {line[:40]!r}.')
-    return record
+        return open_iterable(records, request, str(path), [f"line {line}" for line in lines])
+    return open_table(Table.from_records(str(path), records, lines), request)
 
 
 def open_table(table: Table, request: Request) -> Rows:
@@ -59,19 +58,11 @@ def open_table(table: Table, request: Request) -> Rows:
     if not inputs and len(wanted) > 1 and all(name in by_name for name in wanted):
         inputs = [by_name[name] for name in wanted]
     label = named_label(table, inputs, request)
-    offered = inputs or table.others([label])
-    usable = [name for name in offered if request.takes_strings or not _is_remark(table, name, label)]
-    if offered and not usable:
-        request.text_encoder(table.source)  # refuses, and says where a tokenizer comes from
-    arrays = feature_arrays(table, inputs or usable, request.signature)
+    inputs = inputs or feature_columns(table, label, request)
+    arrays = feature_arrays(table, inputs, request)
     rows = ArrayRows(arrays, arrays.__getitem__, Request(request.signature, request.scratch), table.source)
-    rows.labels = _labels(table, label, request)
+    rows.labels = _labels(table, label, inputs, request)
     return rows
-
-
-def _is_remark(table: Table, name: str, label: str | None) -> bool:
-    """Text that a numeric model cannot use. Single words may be the labels, unless those are known."""
-    return not table.is_numeric(name) and (label is not None or any(" " in cell for cell in table.columns[name]))
 
 
 def _text_rows(table: Table, inputs: list[str], request: Request) -> Rows:
@@ -92,10 +83,17 @@ def _text_rows(table: Table, inputs: list[str], request: Request) -> Rows:
     inputs = inputs or text_columns(table, label)
     if label is None:
         label = evident_label(table, inputs, request)
-    return TextRows([table.columns[name] for name in inputs], _labels(table, label, request), request, table.source)
+    tell_empty(table, inputs, request)
+    labels = _labels(table, label, inputs, request)
+    return TextRows([table.columns[name] for name in inputs], labels, request, table.source)
 
 
-def _labels(table: Table, name: str | None, request: Request) -> np.ndarray | None:
+def _labels(table: Table, name: str | None, inputs: list[str], request: Request) -> np.ndarray | None:
     if name is None:
+        tell_unlabelled(table, inputs, request)
         return None
-    return as_labels(np.array(table.filled(name)), request.signature, request.preprocessor, table.source)
+    cells = table.filled(name)
+    if all(map(is_number, set(cells))) and not all(map(str.isdecimal, cells)):
+        mark = table.decimal_mark([name, *filter(table.is_numeric, inputs)], request.reading.decimal)
+        cells = [str(parse_number(cell, mark)) for cell in cells]
+    return from_texts(cells, request, table.source)

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from featherweight.engine.core import limits
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.fitting import LABEL_NAMES, fit_encoded, listing
 from featherweight.engine.data.labels import class_indices
 from featherweight.engine.data.padding import IGNORED
+from featherweight.engine.data.readers.lines import read_lines
 from featherweight.engine.data.readers.request import Request
 from featherweight.engine.data.readers.table import plain
-from featherweight.engine.data.readers.text import read_lines
 
 WORD_NAMES = ("tokens", "words")
 _TAG_NAMES = (*LABEL_NAMES, "tags", "nertags", "ner")
@@ -28,11 +29,12 @@ class WordRows:
 
     def __init__(self, words: list[list[str]], tags: list[list[str]] | None, request: Request, source: str) -> None:
         self._encode, self._signature, self._words = request.word_encoder(source), request.signature, words
+        limits.TEXT_CHARACTERS.check(max((sum(map(len, row)) for row in words), default=0), f"A sentence of {source}")
         self.labels = self._aligned(tags, request, source) if tags else None
 
     def _aligned(self, tags: list[list[str]], request: Request, source: str) -> np.ndarray:
         names = {tag for row in tags for tag in row} - {str(IGNORED)}
-        classes = class_indices(names, request.signature, request.preprocessor, f"the tags of {source}")
+        classes = class_indices(names, request, f"the tags of {source}")
         parts = [self._encode(self._words[start : start + _CHUNK])[1] for start in range(0, len(tags), _CHUNK)]
         labels = np.full((len(tags), max(part.shape[1] for part in parts)), IGNORED)
         for row, owners in enumerate(owners for part in parts for owners in part):
@@ -64,11 +66,13 @@ def word_column(record: Mapping[str, Any], request: Request) -> str | None:
     return next(iter(named or texts), None)
 
 
-def open_records(records: Mapping[int, Mapping[str, Any]], column: str, request: Request, source: str) -> WordRows:
-    """`records` are by line number, and `column` has their words."""
-    label = _tag_column(next(iter(records.values())), column, request, source)
+def open_records(
+    records: Sequence[tuple[int, Mapping[str, Any]]], column: str, request: Request, source: str
+) -> WordRows:
+    """`records` come with their line numbers, and `column` has their words."""
+    label = _tag_column(records[0][1], column, request, source)
     words, tags = [], []
-    for line, record in records.items():
+    for line, record in records:
         sentence, marks = record.get(column), record.get(label or column)
         if not (_is_list(sentence) and _is_list(marks) and len(record[column]) == len(record[label or column])):
             wanted = f"a list of words in {column!r}" + (f" and as many tags in {label!r}" if label else "")
@@ -95,9 +99,9 @@ def _is_list(value: object) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
 
 
-def looks_like_conll(path: Path) -> bool:
+def looks_like_conll(path: Path, request: Request) -> bool:
     """Whether a file of a common suffix has blank lines, and as many fields on nearly all of its other lines."""
-    lines = "\n".join(read_lines(path)[:_SAMPLE_LINES]).strip().split("\n")
+    lines = "\n".join(read_lines(path, request.reading.encoding)[:_SAMPLE_LINES]).strip().split("\n")
     filled = [_fields(line) for line in lines if line.strip()]
     width = _usual_width(filled)
     return width > 1 and len(filled) < len(lines) and sum(len(x) == width for x in filled) > 0.9 * len(filled)
@@ -105,7 +109,7 @@ def looks_like_conll(path: Path) -> bool:
 
 def open_conll(path: Path, request: Request) -> WordRows:
     """A word on each line, its tag in the last column, and a blank line after each sentence."""
-    lines = [_fields(line) for line in read_lines(path)]
+    lines = [_fields(line) for line in read_lines(path, request.reading.encoding, request.guesses)]
     width = _usual_width([fields for fields in lines if fields])
     word = _column(",".join(request.input_columns or "1"), width, "--input-columns", path)
     tag = _column(request.label_column or str(width), width, "--label-column", path)
