@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
+from featherweight.engine.backends.onnx.bodies import REACHED
 from featherweight.engine.backends.onnx.bundles import find_sites
 from featherweight.engine.backends.onnx.edit import (
     ORIGIN,
@@ -22,9 +24,11 @@ from featherweight.engine.backends.onnx.edit import (
     op,
     operand,
     optional_input,
+    rank_of,
     scalar,
     subgraphs,
 )
+from featherweight.engine.backends.onnx.leftovers import float_layer
 from featherweight.engine.backends.onnx.rewrites.rescaling import absorbing_path
 from featherweight.engine.backends.onnx.rewrites.resizing import find_picture
 from featherweight.engine.backends.onnx.token_sites import find_token_sites
@@ -32,7 +36,7 @@ from featherweight.engine.backends.onnx.tracing import LAYOUT, rearranged, trace
 from featherweight.engine.backends.onnx.weights import (
     bias_of,
     has_weights,
-    is_float_constant,
+    is_stack,
     matrix_shape,
     to_matrix,
     weight_inputs,
@@ -45,26 +49,28 @@ _KINDS: dict[str, LayerKind] = {
     "Conv": "conv",
     "ConvTranspose": "conv_transpose",
     "Gather": "embedding",
+    "Identity": "embedding",
 }
 _MIXES = frozenset({"Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool", "Sigmoid", "LeakyRelu"})
 
 
 def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
-    layers = {}
-    for node in model.graph.all_nodes():
+    layers, bias_adds, ordered = {}, set(), list(_in_execution_order(model.graph))
+    for node in ordered:
         if has_weights(node):
+            bias_adds.add(bias_of(node)[1])
             layer = _layer(node, node.graph is model.graph, standard_ops)
             if layer.kind != "embedding" or layer.parameters >= SMALLEST_EMBEDDING:
                 layers[layer.name] = layer
-        elif op(node) in ("MatMul", "Gemm", "Conv", "ConvTranspose") and any(map(is_float_constant, node.inputs[:2])):
-            layers[name_of(node)] = _unsupported(node)
+            else:
+                bias_adds.discard(node)
+        elif node not in bias_adds and (listed := float_layer(node)):
+            layers[listed.name] = listed
     layers = with_ends(layers)
-    nodes, bias_adds = [], set()
-    for node in model.graph:
+    nodes = []
+    for node in ordered:
         if node.name in layers and has_weights(node):
-            end = bias_of(node)[1]
-            bias_adds.add(end)
-            outputs = tuple(value.name or "" for value in end.outputs)
+            outputs = tuple(value.name or "" for value in bias_of(node)[1].outputs)
             nodes.append(Node(name_of(node), Role.LAYER, _variable_inputs(node), outputs))
         elif node not in bias_adds and op(node) not in ("Shape", "Size"):
             role = _role(node)
@@ -77,11 +83,20 @@ def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
     return Graph(tuple(nodes), layers, tuple(map(name_of, model.graph.outputs)), parts, bundles, merges, pictures)
 
 
+def _in_execution_order(graph: ir.Graph) -> Iterator[ir.Node]:
+    """A node comes after those of its bodies, whose results it reads."""
+    for node in graph:
+        for body in subgraphs(node):
+            yield from _in_execution_order(body)
+        yield node
+
+
 def _layer(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> Layer:
     kind, shape = _KINDS.get(op(node), "recurrent"), matrix_shape(node)
     bias, end = bias_of(node)
-    integer_modes, restriction = _integer_modes(node, in_main_graph, standard_ops)
-    source = operand(node, 1 if kind == "embedding" else 0)
+    source = operand(node, 1 if op(node) == "Gather" else 0)
+    observable = node.meta.get(REACHED, in_main_graph) and not is_stack(node) and not source.is_initializer()
+    integer_modes, restriction = _integer_modes(node, observable, standard_ops)
     sizes = traced(source if kind == "recurrent" else node.outputs[0])
     follower = only_reader(end.outputs[0])
     named = (node.outputs[0], end.outputs[0], *(follower.outputs[:1] if follower else ()))
@@ -100,7 +115,7 @@ def _layer(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> Layer:
         positions=math.prod(sizes or ()) // (sizes[-1] if sizes and kind == "recurrent" else shape[0] * shape[1]) or 1,
         aliases=frozenset(item.name for item in (*named, operand(node, weight_inputs(node)[0])) if item.name),
     )
-    if not in_main_graph or kind not in ("conv", "linear"):
+    if not observable or kind not in ("conv", "linear"):
         return layer
     path = absorbing_path(node)
     upstream = name_of(path[-1]) if path and has_weights(path[-1]) else None
@@ -108,14 +123,20 @@ def _layer(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> Layer:
     return replace(layer, window=window, observable=True, rescales_freely=bool(path), upstream=upstream)
 
 
-def _integer_modes(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> tuple[tuple[Mode, ...], str | None]:
+def _integer_modes(node: ir.Node, observable: bool, standard_ops: bool) -> tuple[tuple[Mode, ...], str | None]:
     match op(node):
+        case "MatMul" if is_stack(node) and (rank_of(operand(node, 0)) or len(traced(node.inputs[0]) or ())) < 2:
+            return (), "it multiplies a stack of matrices by what may be a single vector"
         case "MatMul":
-            return ("static", "dynamic") if in_main_graph else ("dynamic",), None
-        case "Conv" if in_main_graph:
+            return ("static", "dynamic") if observable else ("dynamic",), None
+        case "Conv" if observable:
             return ("static",), None
+        case "Conv" if node.meta.get(REACHED) is False:
+            return (), "no calibration row takes its branch, so its ranges are unknown"
         case "Conv":
-            return (), "it is inside a branch or a loop, where ranges cannot be observed"
+            return (), "it is inside a branch or a loop, where its ranges were not observed"
+        case "Identity":
+            return (), f"ONNX Runtime has no integer kernel for this {node.meta[ORIGIN][0]}"
         case "Gather":
             return (), "a lookup does no arithmetic"
         case "LSTM" if standard_ops:
@@ -123,16 +144,6 @@ def _integer_modes(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> tu
         case "LSTM" if not attribute(node, "layout", 0):
             return ("dynamic",), None
     return (), f"ONNX Runtime has no integer kernel for this {op(node)}"
-
-
-def _unsupported(node: ir.Node) -> Layer:
-    weights = next(value for value in node.inputs[1::-1] if value is not None and is_float_constant(value))
-    shape = (1, 1, math.prod(constant_shape(weights) or ()))
-    reason = "its weights are not a right-hand matrix or kernel with a constant bias"
-    kind = _KINDS.get(op(node), "linear")
-    aliases = frozenset({name_of(node), name_of(weights)})
-    read = lambda: array(weights).reshape(shape)  # noqa: E731
-    return Layer(name_of(node), kind, op(node), "", shape, read, lambda: None, ("float",), reason, aliases=aliases)
 
 
 def _window(node: ir.Node) -> Window:
@@ -170,8 +181,8 @@ def _role(node: ir.Node) -> Role:
 
 
 def _variable_inputs(node: ir.Node) -> tuple[str, ...]:
-    """Including the outer tensors that its subgraphs read."""
-    inner = [value for graph in subgraphs(node) for child in graph.all_nodes() for value in child.inputs]
+    """Including the results of its bodies."""
+    inner = [value for body in subgraphs(node) for value in body.outputs]
     return tuple(name_of(value) for value in (*node.inputs, *inner) if value is not None and not is_constant(value))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 RUNTIME_DOMAIN = "com.microsoft"
 # The key, in a layer's `meta`, of its operator, its name and its weights' name in the user's model.
 ORIGIN = "featherweight.origin"
+# An editor holds this many bytes of new constants. Past that, each large one goes to disk.
+_HELD_BYTES, _LARGE_BYTES = 256_000_000, 100_000
 _ELEMENTWISE = (
     "Abs Add Cast Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish Identity LeakyRelu Log Max Min "
     "Mish Mul Neg Pow Reciprocal Relu Sigmoid Softplus Sqrt Sub Tanh Where"
@@ -24,6 +28,10 @@ def op(node: ir.Node | None) -> str:
     if node is None:
         return ""
     return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def is_custom(node: ir.Node) -> bool:
+    return node.domain not in ("", "ai.onnx", "ai.onnx.ml", RUNTIME_DOMAIN)
 
 
 def name_of(item: ir.Node | ir.Value) -> str:
@@ -46,11 +54,18 @@ def operand(node: ir.Node, index: int) -> ir.Value:
 
 
 def is_constant(value: ir.Value | None) -> bool:
-    return value is not None and value.const_value is not None
+    """An input's default value is not: the caller may give another."""
+    return value is not None and value.const_value is not None and not value.is_graph_input()
 
 
 def constant_shape(value: ir.Value | None) -> tuple[int, ...] | None:
-    return None if value is None or value.const_value is None else tuple(value.const_value.shape.numpy())
+    tensor = value.const_value if value is not None and is_constant(value) else None
+    return None if tensor is None else tuple(tensor.shape.numpy())
+
+
+def rank_of(value: ir.Value) -> int | None:
+    """As far as it is known without a run."""
+    return None if value.shape is None else value.shape.rank()
 
 
 def array(value: ir.Value | None) -> np.ndarray:
@@ -113,12 +128,14 @@ def remove_dead_code(model: ir.Model) -> None:
 
 
 class Editor:
-    """Adds nodes and constants under fresh names. New nodes go just before the node given to `before`."""
+    """Adds nodes and constants under fresh names. New nodes go where `before`, `after` or `at_end` last said."""
 
-    def __init__(self, model: ir.Model) -> None:
-        self.model = model
+    def __init__(self, model: ir.Model, folder: Path | None = None) -> None:
+        """With the folder that holds the model's weights, a large model's new constants go to a file there."""
+        self.model, self._added = model, 0
+        self._file = folder and folder / f"{uuid.uuid4().hex}.weights"
         self.opset = model.opset_imports.get("", 0)
-        self._anchor: ir.Node | None = None
+        self._place: Callable[[ir.Node], None] = model.graph.append
         self._taken = {node.name for node in model.graph.all_nodes()}
         for graph in model.graphs():
             self._taken.update(graph.initializers, (value.name for value in graph.inputs))
@@ -134,12 +151,46 @@ class Editor:
         return name
 
     def before(self, node: ir.Node) -> Editor:
-        self._anchor = node
+        self._place = node.prepend
         return self
+
+    def after(self, node: ir.Node) -> Editor:
+        def place(new: ir.Node) -> None:
+            node.append(new)
+            self.after(new)
+
+        self._place = place
+        return self
+
+    def at_start(self, graph: ir.Graph) -> Editor:
+        return self.before(graph[0]) if len(graph) else self.at_end(graph)
+
+    def at_end(self, graph: ir.Graph) -> Editor:
+        self._place = graph.append
+        return self
+
+    def tensor(self, values: np.ndarray, name: str) -> ir.TensorProtocol:
+        tensor = ir.tensor(values, name=name)
+        self._added += values.nbytes
+        if (
+            self._file is None
+            or self._added < _HELD_BYTES
+            or values.nbytes < _LARGE_BYTES
+            or values.dtype.kind in "OSU"
+        ):
+            return tensor
+        with self._file.open("ab") as file:
+            file.write(bytes(-file.tell() % 64))
+            offset = file.tell()
+            file.write(tensor.tobytes() if tensor.dtype.bitwidth < 8 else values.reshape(-1).view(np.uint8).data)
+        place = self._file.name, offset, tensor.nbytes
+        return ir.ExternalTensor(
+            *place, tensor.dtype, shape=ir.Shape(values.shape), name=name, base_dir=self._file.parent
+        )
 
     def constant(self, values: Any, name: str = "constant", dtype: Any = None) -> ir.Value:
         name = self.fresh(name)
-        tensor = ir.tensor(np.asarray(values, dtype, order="C"), name=name)
+        tensor = self.tensor(np.asarray(values, dtype, order="C"), name)
         value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self.model.graph.register_initializer(value)
         return value
@@ -158,8 +209,7 @@ class Editor:
         )
         for value in node.outputs:
             value.name = self.fresh(f"{node.name}.out")
-        assert self._anchor is not None and self._anchor.graph is not None
-        self._anchor.graph.insert_before(self._anchor, node)
+        self._place(node)
         return node
 
     def add(self, operator: str, *inputs: ir.Value | None, name: str | None = None, **attributes: Any) -> ir.Value:

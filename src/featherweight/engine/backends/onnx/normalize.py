@@ -8,15 +8,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from featherweight.engine.backends.onnx import protos
+from featherweight.engine.backends.onnx.bodies import hoist_carried_constants
 from featherweight.engine.backends.onnx.edit import (
     ORIGIN,
     Editor,
-    array,
     attribute,
     is_constant,
     name_of,
@@ -28,53 +28,83 @@ from featherweight.engine.backends.onnx.edit import (
     scalar,
 )
 from featherweight.engine.backends.onnx.files import spill_weights
-from featherweight.engine.backends.onnx.half_precision import widen_half_precision
+from featherweight.engine.backends.onnx.half_precision import compute_layers_in_float32, widen_half_precision
+from featherweight.engine.backends.onnx.leftovers import hold_other_weights
+from featherweight.engine.backends.onnx.products import respell_products
 from featherweight.engine.backends.onnx.rewrites.folding import fold_constants, fold_into_products
-from featherweight.engine.backends.onnx.weights import has_weights, is_float_constant, weight_inputs
+from featherweight.engine.backends.onnx.upgrade import OLDEST_OPSET, OLDEST_UPGRADED, UPGRADED_OPSET, upgrade
+from featherweight.engine.backends.onnx.weights import LAYERS, weight_inputs
 from featherweight.engine.core.errors import InputError
 
-# Per-channel DequantizeLinear needs 13; 17 adds LayerNormalization.
-OLDEST_OPSET, UPGRADED_OPSET = 13, 17
 _FOLDING_ROUNDS = 8
+_LARGEST_DEFAULT = 16
 
 
 def normalize(model: ir.Model, folder: Path) -> ir.Model:
     """Uses the model up. The result keeps its large constants in `folder`."""
-    if "ai.onnx" in model.opset_imports:
-        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    _inline_functions(model)
+    _drop_weights_from_inputs(model)
     model.ir_version = max(model.ir_version, 7)  # before 4, every constant had to be an input
-    passes.InlinePass()(model)
-    passes.RemoveInitializersFromInputsPass()(model)
     _lift_constants(model)
     spill_weights(model, folder)
     _forget_stale_shapes(model)
-    opset = model.opset_imports.get("", UPGRADED_OPSET)
-    model = _reloaded(model, folder, upgrade=opset < OLDEST_OPSET)
+    model = _reloaded(model, folder)
     _lift_constants(model)
-    widen_half_precision(Editor(model))
-    _drop_idle_dropout(Editor(model))
+    editor = Editor(model, folder)
+    if editor.opset < OLDEST_OPSET:
+        upgrade(editor)
+    widen_half_precision(editor)
+    _drop_idle_dropout(editor)
     passes.IdentityEliminationPass()(model)
-    for _ in range(_FOLDING_ROUNDS):
-        if not fold_constants(Editor(model)):
-            break
-        remove_dead_code(model)
-        spill_weights(model, folder)
-        model = _reloaded(model, folder, upgrade=False)
-    editor = Editor(model)
+    model = _folded(model, folder)
+    editor = Editor(model, folder)
     _name_layers(editor)
+    compute_layers_in_float32(editor)
+    respell_products(editor)
     for node in list(model.graph.all_nodes()):
-        if op(node) == "Gemm" and is_float_constant(node.inputs[1]):
-            _gemm_to_matmul(editor.before(node), node)
-        elif op(node) == "ReduceMean":
+        if op(node) == "ReduceMean":
             _mean_to_pool(editor.before(node), node)
         elif op(node) == "AveragePool":
             _drop_idle_dilations(node)
-        elif op(node) == "Resize" and opset < 11:
-            _keep_old_sampling(node)
     remove_dead_code(model)
     fold_into_products(editor)
+    hold_other_weights(editor)
     remove_dead_code(model)
     spill_weights(model, folder)
+    return model
+
+
+def _inline_functions(model: ir.Model) -> None:
+    """A function may name another opset than the model's only if that means the same for its operators."""
+    owners: list[ir.Model | ir.Function] = [model, *model.functions.values()]
+    for owner in owners:
+        if "ai.onnx" in owner.opset_imports:
+            owner.opset_imports[""] = owner.opset_imports.pop("ai.onnx")
+        for domain, version in list(owner.opset_imports.items()):
+            owner.opset_imports[domain] = model.opset_imports.setdefault(domain, version)
+    model.opset_imports.setdefault("", UPGRADED_OPSET)
+    passes.InlinePass()(model)
+
+
+def _drop_weights_from_inputs(model: ir.Model) -> None:
+    """Unless an exporter has listed every constant as an input, a small one is an option with a default, and stays."""
+    graph = model.graph
+    has_options = model.ir_version >= 4 and not all(value.is_graph_input() for value in graph.initializers.values())
+    largest = _LARGEST_DEFAULT if has_options else -1
+    graph.inputs[:] = [x for x in graph.inputs if x.const_value is None or x.const_value.size <= largest]
+
+
+def _folded(model: ir.Model, folder: Path) -> ir.Model:
+    """Each round's constants let inference find more shapes, and those give more constants."""
+    for _ in range(_FOLDING_ROUNDS):
+        editor = Editor(model, folder)
+        hoist_carried_constants(editor)
+        changed = fold_constants(editor)
+        remove_dead_code(model)
+        if not changed:
+            break
+        spill_weights(model, folder)
+        model = _reloaded(model, folder)
     return model
 
 
@@ -97,7 +127,7 @@ def _rename_repeated_nodes(editor: Editor) -> None:
 
 def _forget_stale_shapes(model: ir.Model) -> None:
     """Freeing an axis by editing a model's inputs leaves its old size on inner tensors, and optimizers rely on it."""
-    proto = ir.to_proto(model)
+    proto = protos.to_proto(model)
     fixed = {place for place, axis in _axes(proto.graph.value_info) if axis.dim_value > 0}
     free = set()
     for place, axis in _axes(proto.graph.input):
@@ -119,24 +149,24 @@ def _axes(infos: Iterable[onnx.ValueInfoProto]) -> list[tuple[tuple[str, int], o
     return [((info.name, index), axis) for info in infos for index, axis in enumerate(info.type.tensor_type.shape.dim)]
 
 
-def _reloaded(model: ir.Model, folder: Path, *, upgrade: bool) -> ir.Model:
+def _reloaded(model: ir.Model, folder: Path) -> ir.Model:
     """With whatever types and shapes ONNX can infer. The weights are on disk, so this copies little."""
-    proto = ir.to_proto(model)
+    proto = protos.to_proto(model)
     # Some exporters write a free axis as -1, and inference would do arithmetic with that.
     for _, axis in _axes((*proto.graph.input, *proto.graph.value_info, *proto.graph.output)):
         if axis.dim_value < 0:
             axis.ClearField("dim_value")
-    if upgrade:
+    if model.opset_imports[""] < OLDEST_UPGRADED:
         try:
-            proto = onnx.version_converter.convert_version(proto, UPGRADED_OPSET)
+            proto = onnx.version_converter.convert_version(proto, OLDEST_UPGRADED)
         except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
             raise InputError(
                 f"The model's opset {model.opset_imports['']} cannot be upgraded ({error}). "
-                f"Export it with opset {OLDEST_OPSET} or later."
+                f"Export it with opset {OLDEST_UPGRADED} or later."
             ) from error
     with suppress(onnx.shape_inference.InferenceError):
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    reloaded = ir.from_proto(proto)
+    reloaded = protos.to_ir(proto)
     ir.external_data.set_base_dir(reloaded.graph, folder)
     # The free axes of the ends stay as declared, though inference renames or fixes them.
     for old, new in zip(_ends(model), _ends(reloaded), strict=True):
@@ -148,13 +178,6 @@ def _reloaded(model: ir.Model, folder: Path, *, upgrade: bool) -> ir.Model:
 
 def _ends(model: ir.Model) -> list[ir.Value]:
     return [*(value for value in model.graph.inputs if not value.is_initializer()), *model.graph.outputs]
-
-
-def _keep_old_sampling(node: ir.Node) -> None:
-    """Before opset 11 the nearest pixel is the next one when shrinking, which ONNX's upgrade does not preserve."""
-    scales = optional_input(node, 2)
-    if attribute(node, "mode", "nearest") == "nearest" and is_constant(scales) and (array(scales) <= 1).all():
-        node.attributes["nearest_mode"] = ir.AttrString("nearest_mode", "ceil")
 
 
 def _drop_idle_dilations(node: ir.Node) -> None:
@@ -175,8 +198,9 @@ def _drop_idle_dropout(editor: Editor) -> None:
 def _name_layers(editor: Editor) -> None:
     """Swaps the numbered names of PyTorch's exporter for module paths, and drops its stack traces."""
     for node in editor.model.graph.all_nodes():
-        if op(node) == "Gemm" or has_weights(node):
-            weights = name_of(operand(node, weight_inputs(node)[0]))
+        places = (*weight_inputs(node), 0) if op(node) in LAYERS else ()
+        if constants := [index for index in places if is_constant(optional_input(node, index))]:
+            weights = name_of(operand(node, constants[0]))
             node.meta[ORIGIN] = op(node), node.name, weights
             module = weights.removesuffix(".weight") if weights.endswith(".weight") else ""
             with suppress(KeyError, IndexError, ValueError, SyntaxError):
@@ -184,26 +208,6 @@ def _name_layers(editor: Editor) -> None:
             if module and re.fullmatch(r"node_\w+", name_of(node)):
                 node.name = editor.fresh(str(module))
         node.metadata_props.clear()
-
-
-def _gemm_to_matmul(editor: Editor, node: ir.Node) -> None:
-    """The runtime joins the MatMul and the Add again."""
-    source, weights, bias = operand(node, 0), operand(node, 1), optional_input(node, 2)
-    alpha, beta = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0)
-    matrix = alpha * (array(weights).T if attribute(node, "transB", 0) else array(weights))
-    if attribute(node, "transA", 0):
-        source = editor.add("Transpose", source, perm=[1, 0])
-    product = editor.node("MatMul", source, editor.constant(matrix, name_of(weights), np.float32), name=node.name)
-    product.meta.update(node.meta)
-    result = product.outputs[0]
-    if bias is not None and is_constant(bias):
-        values = beta * array(bias)
-        if values.ndim < 2 or len(values) == 1:
-            values = np.broadcast_to(values.ravel(), matrix.shape[1])
-        result = editor.add("Add", result, editor.constant(values, name_of(bias), np.float32))
-    elif bias is not None:
-        result = editor.add("Add", result, editor.add("Mul", bias, editor.constant(beta, dtype=np.float32)))
-    editor.replace(node.outputs[0], result)
 
 
 def _mean_to_pool(editor: Editor, node: ir.Node) -> None:

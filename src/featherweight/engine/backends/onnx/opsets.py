@@ -11,9 +11,9 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from featherweight.engine.backends.onnx.edit import Editor, attribute, op, optional_input, remove_dead_code
-from featherweight.engine.backends.onnx.normalize import OLDEST_OPSET
 from featherweight.engine.backends.onnx.older_forms import OLDER_FORMS
 from featherweight.engine.backends.onnx.runtime import session_options
+from featherweight.engine.backends.onnx.upgrade import OLDEST_OPSET
 from featherweight.engine.core.errors import InputError
 
 _log = logging.getLogger("featherweight")

@@ -21,10 +21,14 @@ from featherweight.engine.backends.onnx.edit import (
 )
 
 RECURRENT = ("LSTM", "GRU", "RNN")
+LAYERS = ("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Gather", *RECURRENT)
+# The key, in `meta`, that marks an Identity which stands for the weights of an operator with no integer kernel.
+HOLDER = "featherweight.holder"
+_SHORTEST_ROW = 32
 
 
 def is_float_constant(value: ir.Value | None) -> bool:
-    tensor = None if value is None else value.const_value
+    tensor = value.const_value if value is not None and is_constant(value) else None
     return tensor is not None and tensor.dtype == ir.DataType.FLOAT and tensor.size > 0
 
 
@@ -39,7 +43,14 @@ def is_product(node: ir.Node) -> bool:
     return optional_input(node, 2) is None or is_constant(node.inputs[2])
 
 
+def is_stack(node: ir.Node) -> bool:
+    """Whether it is a product with several constant matrices at once, each of which is a group."""
+    return op(node) == "MatMul" and is_float_constant(node.inputs[1]) and len(_shape(node, 1)) > 2
+
+
 def has_weights(node: ir.Node) -> bool:
+    if HOLDER in node.meta or is_stack(node):
+        return True
     if op(node) in RECURRENT:
         return all(map(is_float_constant, node.inputs[1:3]))
     if op(node) == "Gather":
@@ -50,14 +61,17 @@ def has_weights(node: ir.Node) -> bool:
 
 
 def weight_inputs(node: ir.Node) -> tuple[int, ...]:
-    return (0,) if op(node) == "Gather" else (1, 2) if op(node) in RECURRENT else (1,)
+    return (0,) if op(node) in ("Gather", "Identity") else (1, 2) if op(node) in RECURRENT else (1,)
 
 
 def matrix_shape(node: ir.Node) -> tuple[int, int, int]:
     shape, groups = _shape(node, weight_inputs(node)[0]), attribute(node, "group", 1)
     match op(node):
         case "MatMul":
-            return 1, shape[1], shape[0]
+            return math.prod(shape[:-2]), shape[-1], shape[-2]
+        case "Identity":
+            rows = max((axis for axis in range(len(shape)) if math.prod(shape[axis:]) >= _SHORTEST_ROW), default=0)
+            return 1, math.prod(shape[:rows]), math.prod(shape[rows:])
         case "Gather":
             return 1, shape[0], shape[1]
         case "Conv":
@@ -71,7 +85,7 @@ def to_matrix(node: ir.Node) -> np.ndarray:
     weights, shape = array(node.inputs[weight_inputs(node)[0]]), matrix_shape(node)
     match op(node):
         case "MatMul":
-            weights = weights.T
+            weights = weights.swapaxes(-1, -2)
         case "Conv":
             weights = np.moveaxis(weights, 1, -1)
         case "ConvTranspose":
@@ -88,9 +102,9 @@ def from_matrix(node: ir.Node, matrix: np.ndarray) -> list[np.ndarray]:
     shape = _shape(node, weight_inputs(node)[0])
     match op(node):
         case "MatMul":
-            return [matrix[0].T]
-        case "Gather":
-            return [matrix[0]]
+            return [matrix.swapaxes(-1, -2).reshape(shape)]
+        case "Gather" | "Identity":
+            return [matrix.reshape(shape)]
         case "Conv":
             return [np.moveaxis(matrix.reshape(shape[0], *shape[2:], shape[1]), -1, 1)]
         case "ConvTranspose":
@@ -108,7 +122,7 @@ def bias_of(node: ir.Node) -> tuple[ir.Value | None, ir.Node]:
     """A layer's bias, and the node that adds it: a MatMul leaves that to the Add after it."""
     if op(node) in ("Conv", "ConvTranspose"):
         return optional_input(node, 2), node
-    add = only_reader(node.outputs[0]) if op(node) == "MatMul" else None
+    add = only_reader(node.outputs[0]) if op(node) == "MatMul" and not is_stack(node) else None
     operands = split_constant(add) if add is not None and op(add) == "Add" else None
     if add is not None and operands is not None and constant_shape(operands[1]) == _shape(node, 1)[1:]:
         return operands[1], add
@@ -124,8 +138,8 @@ def set_bias(editor: Editor, node: ir.Node, bias: np.ndarray | ir.Value) -> None
     elif old is not None:
         end.replace_input_with(end.inputs.index(old), value)
     else:
-        add = editor.before(node).node("Add", None, value)
-        node.append(add)
+        add = editor.after(node).node("Add", None, value)
+        editor.before(node)
         editor.replace(node.outputs[0], add.outputs[0])
         add.replace_input_with(0, node.outputs[0])
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
+from pathlib import Path
+
 import numpy as np
 import onnx_ir as ir
 
@@ -10,6 +13,7 @@ from featherweight.engine.backends.onnx.edit import (
     RUNTIME_DOMAIN,
     Editor,
     compact,
+    constant_shape,
     name_of,
     only_reader,
     op,
@@ -17,7 +21,7 @@ from featherweight.engine.backends.onnx.edit import (
     optional_input,
     remove_dead_code,
 )
-from featherweight.engine.backends.onnx.weights import bias_of, from_matrix, set_bias, weight_inputs
+from featherweight.engine.backends.onnx.weights import bias_of, from_matrix, is_stack, set_bias, weight_inputs
 from featherweight.engine.core.placement import Placement
 from featherweight.engine.core.plan import Plan, Quantizer
 from featherweight.engine.core.rounding import make_room_for_bias
@@ -27,8 +31,11 @@ from featherweight.engine.core.store import TensorStore
 FLOAT = ir.DataType.FLOAT
 
 
-def quantize_model(model: ir.Model, placement: Placement, plan: Plan, store: TensorStore) -> None:
-    writer = _LayerWriter(Editor(model))
+def quantize_model(
+    model: ir.Model, placement: Placement, plan: Plan, store: TensorStore, folder: Path | None = None
+) -> None:
+    """With the folder that holds the model's weights, the integers go there one layer at a time."""
+    writer = _LayerWriter(Editor(model, folder))
     static_products = []
     for node in list(model.graph.all_nodes()):
         if node.name not in plan.weights:
@@ -55,7 +62,7 @@ class _LayerWriter:
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
         self._dynamic_inputs: dict[tuple[ir.Value, ir.Graph | None], tuple[ir.Value, ...]] = {}
-        self._shared: dict[tuple[str, tuple[int, ...], int], list[tuple[np.ndarray, ir.Value]]] = {}
+        self._shared: dict[tuple[object, ...], ir.Value] = {}
 
     def static(self, node: ir.Node, arrays: Arrays, source: Quantizer) -> None:
         integers, scale, bias = arrays["integers"], arrays["scale"], arrays.get("bias")
@@ -77,7 +84,11 @@ class _LayerWriter:
         source, source_scale, zero_point = self._dynamic_inputs[key]
         weights = self._integers(node, from_matrix(node, arrays["integers"])[0])
         product = editor.add("MatMulInteger", source, weights, zero_point, name=node.name)
-        scale = editor.add("Mul", source_scale, self._constant(node, "scale", _per_channel(arrays["scale"])))
+        steps = _per_channel(arrays["scale"])
+        if is_stack(node) and steps.size > 1:
+            *stack, _, width = constant_shape(weights) or ()
+            steps = np.broadcast_to(arrays["scale"][..., 0], arrays["integers"].shape[:2]).reshape(*stack, 1, width)
+        scale = editor.add("Mul", source_scale, self._constant(node, "scale", steps))
         editor.replace(node.outputs[0], editor.add("Mul", editor.add("Cast", product, to=FLOAT), scale))
 
     def dynamic_lstm(self, node: ir.Node, arrays: Arrays) -> None:
@@ -140,12 +151,10 @@ class _LayerWriter:
     def _integers(self, node: ir.Node, values: np.ndarray) -> ir.Value:
         """Layers that shared their weights still do, if they were rounded alike."""
         values = np.ascontiguousarray(values)
-        alike = self._shared.setdefault((op(node), values.shape, hash(values.ravel()[:64].tobytes())), [])
-        for earlier, value in alike:
-            if np.array_equal(earlier, values):
-                return value
-        alike.append((values, self._constant(node, "int8", values)))
-        return alike[-1][1]
+        key = op(node), values.shape, values.dtype, hashlib.sha256(values.data).digest()
+        if key not in self._shared:
+            self._shared[key] = self._constant(node, "int8", values)
+        return self._shared[key]
 
     def _constant(self, node: ir.Node, label: str, values: np.ndarray) -> ir.Value:
         return self.editor.constant(values, f"{node.name}:{label}")
@@ -163,8 +172,8 @@ def _per_channel(scale: np.ndarray) -> np.ndarray:
 
 
 def _quantize_activations(editor: Editor, placement: Placement, quantizers: dict[str, Quantizer]) -> None:
-    graph = editor.model.graph
-    values = {value.name: value for value in (*graph.inputs, *(x for node in graph for x in node.outputs))}
+    made = (value for node in editor.model.graph.all_nodes() for value in node.outputs)
+    values = {value.name: value for value in (*made, *(x for graph in editor.model.graphs() for x in graph.inputs))}
     grids = {
         name: (
             editor.constant(quantizer.scale, f"{name}:scale", np.float32),
@@ -175,9 +184,9 @@ def _quantize_activations(editor: Editor, placement: Placement, quantizers: dict
     for name, owner in placement.quantizer.items():
         value, grid, everyone = values[name], grids[owner], name in placement.integer_outputs
         uses = [use for use in value.uses() if everyone or use.node.name in placement.integer_nodes]
-        quantize = editor.before(graph[0]).node("QuantizeLinear", value, *grid)
-        if (producer := value.producer()) is not None:
-            producer.append(quantize)
+        assert value.graph is not None
+        editor.after(producer) if (producer := value.producer()) else editor.at_start(value.graph)
+        quantize = editor.node("QuantizeLinear", value, *grid)
         integers = quantize.outputs[0]
         for node, index in uses:
             if op(node) in ("Shape", "Size"):
@@ -191,9 +200,7 @@ def _quantize_activations(editor: Editor, placement: Placement, quantizers: dict
                 restored = _barrier(editor, restored)
             node.replace_input_with(index, restored)
         if everyone and value.is_graph_output():
-            restore = editor.before(quantize).node("DequantizeLinear", integers, *grid)
-            quantize.append(restore)
-            editor.replace(value, restore.outputs[0])
+            editor.replace(value, editor.after(quantize).add("DequantizeLinear", integers, *grid))
             quantize.replace_input_with(0, value)
 
 

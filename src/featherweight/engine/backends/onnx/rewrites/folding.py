@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
@@ -47,6 +49,9 @@ def _evaluated(node: ir.Node, opset: int) -> list[np.ndarray] | None:
         return None
     if any(word in node.op_type for word in _NEVER_FOLDED):
         return None
+    allowed = 2 * sum(value.const_value.nbytes for value in inputs if value.const_value) + _ALLOWED_GROWTH
+    if sum(math.prod(x.shape.numpy()) for x in node.outputs if x.shape is not None and x.shape.is_static()) > allowed:
+        return None
     from onnx.reference import ReferenceEvaluator  # slow to import
 
     feeds = {name_of(value): array(value) for value in inputs}
@@ -59,7 +64,7 @@ def _evaluated(node: ir.Node, opset: int) -> list[np.ndarray] | None:
     expected = [value.dtype for value in node.outputs]
     if len(results) != len(expected) or any(x.dtype.kind in "OU" for x in results):
         return None
-    if sum(x.nbytes for x in results) > 2 * sum(x.nbytes for x in feeds.values()) + _ALLOWED_GROWTH:
+    if sum(x.nbytes for x in results) > allowed:
         return None
     return [
         x if dtype is None else x.astype(dtype.numpy(), copy=False) for x, dtype in zip(results, expected, strict=True)

@@ -34,7 +34,8 @@ _NORM_GAIN = {"LayerNormalization": 1, f"{RUNTIME_DOMAIN}.SkipLayerNormalization
 
 def rescale_channels(editor: Editor, scales: Arrays) -> bool:
     """`scales` is by the name of a layer; it applies to every layer of that kind that reads the same input."""
-    nodes = {node.name: node for node in editor.model.graph}
+    nodes = {node.name: node for node in editor.model.graph.all_nodes()}
+    places = {node: place for place, node in enumerate(nodes.values())}
     for name, scale in scales.items():
         source = operand(nodes[name], 0)
         layers = [node for node in readers(source) if _reads_like(node, nodes[name])]
@@ -42,7 +43,7 @@ def rescale_channels(editor: Editor, scales: Arrays) -> bool:
             _absorb(editor, path[-1], scale)
         else:
             inverse = (1 / scale).reshape(-1, *[1] * _spatial_axes(nodes[name]))
-            first = next(node for node in editor.model.graph if node in layers)
+            first = min(layers, key=places.__getitem__)
             source = editor.before(first).add("Mul", source, editor.constant(inverse, f"{name}.smoothing", np.float32))
         for node in layers:
             groups, _, width = matrix_shape(node)
