@@ -11,7 +11,6 @@ from benchmarks.race.cache import model_digest, read_json, write_json
 from benchmarks.race.peers import Peers
 from benchmarks.race.results import ONNXRUNTIME
 
-HOPELESS = 0.5  # a rough speed-up that no noise explains
 log = logging.getLogger(__name__)
 
 
@@ -31,7 +30,7 @@ def scored(judge: Judge, peers: Peers) -> Standing:
 
 def time(judge: Judge, standing: Standing, seconds: float | None) -> bool:
     """Times together the files that the verdict needs, or without `seconds` recalls that. False if it cannot."""
-    rivals = [x for x in _changed(standing) if x is standing.ours or (x.within_budget and x.speedup >= HOPELESS)]
+    rivals = [x for x in _changed(standing) if x is standing.ours or x.within_budget]
     if not rivals:
         return True
     files = [runner.entry.file for runner in rivals]
