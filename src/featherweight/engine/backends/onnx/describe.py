@@ -24,11 +24,12 @@ from featherweight.engine.backends.onnx.edit import (
     op,
     operand,
     optional_input,
-    rank_of,
     scalar,
     subgraphs,
 )
 from featherweight.engine.backends.onnx.leftovers import float_layer
+from featherweight.engine.backends.onnx.ranks import rank_of
+from featherweight.engine.backends.onnx.recurrence import gru_restriction
 from featherweight.engine.backends.onnx.rewrites.rescaling import absorbing_path
 from featherweight.engine.backends.onnx.rewrites.resizing import find_picture
 from featherweight.engine.backends.onnx.token_sites import find_token_sites
@@ -60,7 +61,7 @@ def describe(model: ir.Model, *, standard_ops: bool) -> Graph:
         if has_weights(node):
             bias_adds.add(bias_of(node)[1])
             layer = _layer(node, node.graph is model.graph, standard_ops)
-            if layer.kind != "embedding" or layer.parameters >= SMALLEST_EMBEDDING:
+            if op(node) != "Gather" or layer.parameters >= SMALLEST_EMBEDDING:
                 layers[layer.name] = layer
             else:
                 bias_adds.discard(node)
@@ -139,6 +140,9 @@ def _integer_modes(node: ir.Node, observable: bool, standard_ops: bool) -> tuple
             return (), f"ONNX Runtime has no integer kernel for this {node.meta[ORIGIN][0]}"
         case "Gather":
             return (), "a lookup does no arithmetic"
+        case "GRU":
+            restriction = gru_restriction(node, matrix_shape(node)[1] // 3)
+            return () if restriction else ("dynamic",), restriction
         case "LSTM" if standard_ops:
             return (), "its integer kernel is not a standard operator"
         case "LSTM" if not attribute(node, "layout", 0):

@@ -63,11 +63,6 @@ def constant_shape(value: ir.Value | None) -> tuple[int, ...] | None:
     return None if tensor is None else tuple(tensor.shape.numpy())
 
 
-def rank_of(value: ir.Value) -> int | None:
-    """As far as it is known without a run."""
-    return None if value.shape is None else value.shape.rank()
-
-
 def array(value: ir.Value | None) -> np.ndarray:
     """A constant's values."""
     assert value is not None and value.const_value is not None

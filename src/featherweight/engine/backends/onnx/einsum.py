@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from featherweight.engine.backends.onnx.edit import attribute, constant_shape, is_constant, operand, rank_of
+from featherweight.engine.backends.onnx.edit import attribute, constant_shape, is_constant, operand
+from featherweight.engine.backends.onnx.ranks import rank_of
 
 # Labels for the axes that an ellipsis stands for. An equation's own are letters.
 _UNNAMED = "0123456789"

@@ -38,6 +38,8 @@ _WEIGHTS = {
     **{f"{RUNTIME_DOMAIN}.{name}": range(1, 2) for name in ("Attention", "FusedConv", "FusedGemm", "FusedMatMul")},
     f"{RUNTIME_DOMAIN}.EmbedLayerNormalization": range(2, 5),
 }
+# Fewer weights save less than the nodes that unpack them cost.
+_FEWEST = 256
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "QGemm", "QAttention", "MatMulNBits", "MatMulInteger", "BlockQuant")
 
 
@@ -48,14 +50,17 @@ def hold_other_weights(editor: Editor) -> None:
             continue
         for index in _weight_inputs(node):
             shape = constant_shape(node.inputs[index]) or ()
-            is_table = len(shape) > 1 and math.prod(shape) >= SMALLEST_EMBEDDING
+            is_table = len(shape) > 1 and math.prod(shape) >= (SMALLEST_EMBEDDING if op(node) == "Gather" else _FEWEST)
             is_narrow = op(node) == "Gather" and len(shape) == 2 and shape[1] <= 4  # anchors, or a palette
-            if is_float_constant(node.inputs[index]) and is_table and not is_narrow:
-                weights = operand(node, index)
-                holder = editor.before(node).node("Identity", weights, name=editor.fresh(f"{node.name}/weights"))
-                holder.meta.update({HOLDER: True, ORIGIN: (node.op_type, node.name, weights.name)})
-                holder.outputs[0].type, holder.outputs[0].shape = weights.type, weights.shape
-                node.replace_input_with(index, holder.outputs[0])
+            if is_table and not is_narrow and _is_floating(operand(node, index).dtype):
+                node.replace_input_with(index, _held(editor.before(node), node, operand(node, index)))
+
+
+def _held(editor: Editor, reader: ir.Node, weights: ir.Value) -> ir.Value:
+    single = weights if is_float_constant(weights) else editor.constant(array(weights), name_of(weights), np.float32)
+    holder = editor.node("Identity", single, name=editor.fresh(f"{reader.name}/weights"))
+    holder.meta.update({HOLDER: True, ORIGIN: (reader.op_type, reader.name, weights.name)})
+    return holder.outputs[0] if single is weights else editor.add("Cast", holder.outputs[0], to=weights.dtype)
 
 
 def _weight_inputs(node: ir.Node) -> list[int]:

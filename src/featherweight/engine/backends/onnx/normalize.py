@@ -45,6 +45,7 @@ def normalize(model: ir.Model, folder: Path) -> ir.Model:
     _inline_functions(model)
     _drop_weights_from_inputs(model)
     model.ir_version = max(model.ir_version, 7)  # before 4, every constant had to be an input
+    declared = [None if value.shape is None else value.shape.copy() for value in model.graph.outputs]
     _lift_constants(model)
     spill_weights(model, folder)
     _forget_stale_shapes(model)
@@ -71,6 +72,8 @@ def normalize(model: ir.Model, folder: Path) -> ir.Model:
     hold_other_weights(editor)
     remove_dead_code(model)
     spill_weights(model, folder)
+    for output, shape in zip(model.graph.outputs, declared, strict=True):
+        output.shape = shape  # a tensor that takes an output's place brings its own
     return model
 
 
@@ -87,11 +90,10 @@ def _inline_functions(model: ir.Model) -> None:
 
 
 def _drop_weights_from_inputs(model: ir.Model) -> None:
-    """Unless an exporter has listed every constant as an input, a small one is an option with a default, and stays."""
-    graph = model.graph
-    has_options = model.ir_version >= 4 and not all(value.is_graph_input() for value in graph.initializers.values())
-    largest = _LARGEST_DEFAULT if has_options else -1
-    graph.inputs[:] = [x for x in graph.inputs if x.const_value is None or x.const_value.size <= largest]
+    """Some exporters list every constant as an input. If only a few numbers are, they are options with defaults."""
+    listed = [value.const_value for value in model.graph.inputs if value.const_value is not None]
+    if model.ir_version < 4 or any(x.size > _LARGEST_DEFAULT or x.shape.rank() > 1 for x in listed):
+        passes.RemoveInitializersFromInputsPass()(model)
 
 
 def _folded(model: ir.Model, folder: Path) -> ir.Model:
@@ -110,19 +112,24 @@ def _folded(model: ir.Model, folder: Path) -> ir.Model:
 
 def _lift_constants(model: ir.Model) -> None:
     passes.NameFixPass()(model)
-    _rename_repeated_nodes(Editor(model))
+    _rename_repeats(Editor(model))
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.LiftSubgraphInitializersToMainGraphPass()(model)
     passes.TopologicalSortPass()(model)
 
 
-def _rename_repeated_nodes(editor: Editor) -> None:
-    """ONNX lets a subgraph reuse a name, but a plan finds a layer by its name alone."""
-    seen = set()
-    for node in editor.model.graph.all_nodes():
-        if node.name in seen:
-            node.name = editor.fresh(name_of(node))
-        seen.add(node.name)
+def _rename_repeats(editor: Editor) -> None:
+    """ONNX lets subgraphs reuse a name, but a plan finds a layer or a tensor by its name alone."""
+    values: dict[ir.Value, None] = {}
+    for graph in editor.model.graphs():
+        made = (value for node in graph for value in node.outputs if value.name)
+        values |= dict.fromkeys((*graph.inputs, *graph.initializers.values(), *made))
+    for items in (list(editor.model.graph.all_nodes()), list(values)):
+        seen = set()
+        for item in items:
+            if item.name in seen:
+                item.name = editor.fresh(name_of(item))
+            seen.add(item.name)
 
 
 def _forget_stale_shapes(model: ir.Model) -> None:

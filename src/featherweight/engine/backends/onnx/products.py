@@ -17,13 +17,14 @@ from featherweight.engine.backends.onnx.edit import (
     op,
     operand,
     optional_input,
-    rank_of,
 )
 from featherweight.engine.backends.onnx.einsum import parse_contraction
+from featherweight.engine.backends.onnx.ranks import follow_ranks, rank_of
 from featherweight.engine.backends.onnx.weights import is_float_constant
 
 
 def respell_products(editor: Editor) -> None:
+    follow_ranks(editor.model.graph)
     speller = _Speller(editor)
     spellings = {"Gemm": speller.gemm, "MatMul": speller.matmul, "Einsum": speller.einsum}
     for node in list(editor.model.graph.all_nodes()):
@@ -33,6 +34,7 @@ def respell_products(editor: Editor) -> None:
                 editor.replace(node.outputs[0], result)
         elif op(node) in ("Conv", "ConvTranspose") and is_float_constant(node.inputs[1]):
             _add_variable_bias_afterwards(editor, node)
+    follow_ranks(editor.model.graph)
 
 
 class _Speller:
@@ -113,11 +115,7 @@ class _Speller:
         return self._permuted(value, (*range(rank - 2), rank - 1, rank - 2))
 
     def _permuted(self, value: ir.Value, order: tuple[int, ...]) -> ir.Value:
-        if list(order) == sorted(order):
-            return value
-        moved = self._editor.add("Transpose", value, perm=list(order))
-        moved.type, moved.shape = ir.TensorType(ir.DataType.FLOAT), ir.Shape([None] * len(order))
-        return moved
+        return value if list(order) == sorted(order) else self._editor.add("Transpose", value, perm=list(order))
 
 
 def _add_variable_bias_afterwards(editor: Editor, node: ir.Node) -> None:

@@ -44,7 +44,8 @@ def _is_used_tensor(value: ir.Value) -> bool:
     if not value.name or not (value.uses() or value.is_graph_output()):
         return False
     if value.type is None:
-        return "Sequence" not in op(value.producer()) and "Optional" not in op(value.producer())
+        holds_maps = "featherweight.map_type" in value.metadata_props
+        return not any(word in op(value.producer()) for word in ("Sequence", "Optional", "ZipMap")) and not holds_maps
     return isinstance(value.type, ir.TensorType)
 
 

@@ -20,8 +20,8 @@ from featherweight.engine.backends.onnx.edit import (
     op,
     operand,
     optional_input,
-    rank_of,
 )
+from featherweight.engine.backends.onnx.ranks import rank_of
 
 # Per-channel DequantizeLinear needs 13; 17 adds LayerNormalization.
 OLDEST_UPGRADED, OLDEST_OPSET, UPGRADED_OPSET = 9, 13, 17

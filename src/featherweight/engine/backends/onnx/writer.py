@@ -8,19 +8,18 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from featherweight.engine.backends.onnx.describe import is_float_only_pool
+from featherweight.engine.backends.onnx.activations import keep_apart_from_reader, quantize_activations
 from featherweight.engine.backends.onnx.edit import (
     RUNTIME_DOMAIN,
     Editor,
     compact,
-    constant_shape,
     name_of,
-    only_reader,
     op,
     operand,
     optional_input,
     remove_dead_code,
 )
+from featherweight.engine.backends.onnx.recurrence import spell_out_gru
 from featherweight.engine.backends.onnx.weights import bias_of, from_matrix, is_stack, set_bias, weight_inputs
 from featherweight.engine.core.placement import Placement
 from featherweight.engine.core.plan import Plan, Quantizer
@@ -49,19 +48,19 @@ def quantize_model(
             static_products += [bias_of(node)[1].outputs[0]] if op(node) == "MatMul" else []
             writer.static(node, arrays, plan.activations[placement.quantizer[name_of(operand(node, 0))]])
         elif mode == "dynamic":
-            (writer.dynamic_lstm if op(node) == "LSTM" else writer.dynamic)(node, arrays)
+            {"LSTM": writer.dynamic_lstm, "GRU": writer.dynamic_gru}.get(op(node), writer.dynamic)(node, arrays)
         else:
             (writer.embedding if op(node) == "Gather" else writer.weight_only)(node, arrays)
-    _quantize_activations(writer.editor, placement, plan.activations)
+    quantize_activations(writer.editor, placement, plan.activations)
     for product in static_products:
-        _keep_apart_from_reader(writer.editor, product)
+        keep_apart_from_reader(writer.editor, product)
     remove_dead_code(model)
 
 
 class _LayerWriter:
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
-        self._dynamic_inputs: dict[tuple[ir.Value, ir.Graph | None], tuple[ir.Value, ...]] = {}
+        self._dynamic_inputs: dict[tuple[ir.Value, object], tuple[ir.Value, ...]] = {}
         self._shared: dict[tuple[object, ...], ir.Value] = {}
 
     def static(self, node: ir.Node, arrays: Arrays, source: Quantizer) -> None:
@@ -78,18 +77,33 @@ class _LayerWriter:
         node.replace_input_with(1, self._dequantized(node, weights, scale, np.int8, axis=int(op(node) == "MatMul")))
 
     def dynamic(self, node: ir.Node, arrays: Arrays) -> None:
-        editor, key = self.editor, (operand(node, 0), node.graph)
-        if key not in self._dynamic_inputs:
-            self._dynamic_inputs[key] = tuple(editor.node("DynamicQuantizeLinear", key[0], outputs=3).outputs)
+        integers, scale = from_matrix(node, arrays["integers"])[0], _per_channel(arrays["scale"])
+        if is_stack(node) and scale.size > 1:
+            scale = np.broadcast_to(arrays["scale"][..., 0], arrays["integers"].shape[:2])
+            scale = scale.reshape(*integers.shape[:-2], 1, -1)
+        product = self._dynamic_product(node, operand(node, 0), node.graph, integers, scale, name_of(node))
+        self.editor.replace(node.outputs[0], product)
+
+    def dynamic_gru(self, node: ir.Node, arrays: Arrays) -> None:
+        weights, rows = from_matrix(node, arrays["integers"]), arrays["integers"].shape[:2]
+
+        def multiply(source: ir.Value, way: int, part: int, gates: slice) -> ir.Value:
+            scale = np.broadcast_to(arrays["scale"][..., -part], rows)[way, gates]
+            graph, name = source.graph if part else node.graph, self.editor.fresh(name_of(node))
+            return self._dynamic_product(node, source, graph, weights[part][way, gates].T, scale, name)
+
+        spell_out_gru(self.editor, node, rows[1] // 3, multiply)
+
+    def _dynamic_product(
+        self, node: ir.Node, source: ir.Value, graph: object, integers: np.ndarray, scale: np.ndarray, name: str
+    ) -> ir.Value:
+        editor = self.editor
+        if (key := (source, graph)) not in self._dynamic_inputs:
+            self._dynamic_inputs[key] = tuple(editor.node("DynamicQuantizeLinear", source, outputs=3).outputs)
         source, source_scale, zero_point = self._dynamic_inputs[key]
-        weights = self._integers(node, from_matrix(node, arrays["integers"])[0])
-        product = editor.add("MatMulInteger", source, weights, zero_point, name=node.name)
-        steps = _per_channel(arrays["scale"])
-        if is_stack(node) and steps.size > 1:
-            *stack, _, width = constant_shape(weights) or ()
-            steps = np.broadcast_to(arrays["scale"][..., 0], arrays["integers"].shape[:2]).reshape(*stack, 1, width)
-        scale = editor.add("Mul", source_scale, self._constant(node, "scale", steps))
-        editor.replace(node.outputs[0], editor.add("Mul", editor.add("Cast", product, to=FLOAT), scale))
+        product = editor.add("MatMulInteger", source, self._integers(node, integers), zero_point, name=name)
+        scales = editor.add("Mul", source_scale, self._constant(node, "scale", scale))
+        return editor.add("Mul", editor.add("Cast", product, to=FLOAT), scales)
 
     def dynamic_lstm(self, node: ir.Node, arrays: Arrays) -> None:
         rows = arrays["integers"].shape[:2]
@@ -169,52 +183,3 @@ def _runs(values: np.ndarray, axis: int) -> tuple[np.ndarray, list[int]]:
 
 def _per_channel(scale: np.ndarray) -> np.ndarray:
     return scale.reshape(-1 if scale.size > 1 else ())
-
-
-def _quantize_activations(editor: Editor, placement: Placement, quantizers: dict[str, Quantizer]) -> None:
-    made = (value for node in editor.model.graph.all_nodes() for value in node.outputs)
-    values = {value.name: value for value in (*made, *(x for graph in editor.model.graphs() for x in graph.inputs))}
-    grids = {
-        name: (
-            editor.constant(quantizer.scale, f"{name}:scale", np.float32),
-            editor.constant(quantizer.zero_point, f"{name}:zero", np.int8 if quantizer.signed else np.uint8),
-        )
-        for name, quantizer in quantizers.items()
-    }
-    for name, owner in placement.quantizer.items():
-        value, grid, everyone = values[name], grids[owner], name in placement.integer_outputs
-        uses = [use for use in value.uses() if everyone or use.node.name in placement.integer_nodes]
-        assert value.graph is not None
-        editor.after(producer) if (producer := value.producer()) else editor.at_start(value.graph)
-        quantize = editor.node("QuantizeLinear", value, *grid)
-        integers = quantize.outputs[0]
-        for node, index in uses:
-            if op(node) in ("Shape", "Size"):
-                node.replace_input_with(index, integers)
-                continue
-            restored = editor.before(node).add("DequantizeLinear", integers, *grid)
-            # The runtime would round the float weights of a layer between two quantizers, badly and unasked.
-            # It would likewise move any pool there to the integer kernel.
-            is_layer = op(node) in ("Conv", "ConvTranspose", "MatMul")
-            if node.name not in placement.integer_nodes and (is_layer or is_float_only_pool(node)):
-                restored = _barrier(editor, restored)
-            node.replace_input_with(index, restored)
-        if everyone and value.is_graph_output():
-            editor.replace(value, editor.after(quantize).add("DequantizeLinear", integers, *grid))
-            quantize.replace_input_with(0, value)
-
-
-def _keep_apart_from_reader(editor: Editor, product: ir.Value) -> None:
-    """The runtime runs a product in float if it can join it to a ReLU that no quantizer follows, or to a sum."""
-    if (reader := only_reader(product)) is None:
-        return
-    is_matrix = product.shape is None or product.shape.rank() == 2
-    joins_sum = op(reader) == "Add" and op(product.producer()) == "MatMul" and is_matrix
-    joins_relu = op(reader) == "Relu" and op(only_reader(reader.outputs[0])) != "QuantizeLinear"
-    if joins_sum or joins_relu or op(reader) == "Clip":
-        reader.replace_input_with(reader.inputs.index(product), _barrier(editor.before(reader), product))
-
-
-def _barrier(editor: Editor, value: ir.Value) -> ir.Value:
-    """A copy that the runtime's optimizer does not see through, as it does an Identity."""
-    return editor.add("Sum", value)

@@ -1,0 +1,61 @@
+"""Puts a plan's quantizers on the tensors between layers, and keeps the runtime's optimizer from spoiling them."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from featherweight.engine.backends.onnx.describe import is_float_only_pool
+from featherweight.engine.backends.onnx.edit import Editor, only_reader, op
+from featherweight.engine.core.placement import Placement
+from featherweight.engine.core.plan import Quantizer
+
+
+def quantize_activations(editor: Editor, placement: Placement, quantizers: dict[str, Quantizer]) -> None:
+    made = (value for node in editor.model.graph.all_nodes() for value in node.outputs)
+    values = {value.name: value for value in (*made, *(x for graph in editor.model.graphs() for x in graph.inputs))}
+    grids = {
+        name: (
+            editor.constant(quantizer.scale, f"{name}:scale", np.float32),
+            editor.constant(quantizer.zero_point, f"{name}:zero", np.int8 if quantizer.signed else np.uint8),
+        )
+        for name, quantizer in quantizers.items()
+    }
+    for name, owner in placement.quantizer.items():
+        value, grid, everyone = values[name], grids[owner], name in placement.integer_outputs
+        uses = [use for use in value.uses() if everyone or use.node.name in placement.integer_nodes]
+        assert value.graph is not None
+        editor.after(producer) if (producer := value.producer()) else editor.at_start(value.graph)
+        quantize = editor.node("QuantizeLinear", value, *grid)
+        integers = quantize.outputs[0]
+        for node, index in uses:
+            if op(node) in ("Shape", "Size"):
+                node.replace_input_with(index, integers)
+                continue
+            restored = editor.before(node).add("DequantizeLinear", integers, *grid)
+            # The runtime would round the float weights of a layer between two quantizers, badly and unasked.
+            # It would likewise move any pool there to the integer kernel.
+            is_layer = op(node) in ("Conv", "ConvTranspose", "MatMul")
+            if node.name not in placement.integer_nodes and (is_layer or is_float_only_pool(node)):
+                restored = _barrier(editor, restored)
+            node.replace_input_with(index, restored)
+        if everyone and value.is_graph_output():
+            editor.replace(value, editor.after(quantize).add("DequantizeLinear", integers, *grid))
+            quantize.replace_input_with(0, value)
+
+
+def keep_apart_from_reader(editor: Editor, product: ir.Value) -> None:
+    """The runtime runs a product in float if it can join it to a ReLU that no quantizer follows, or to a sum."""
+    if (reader := only_reader(product)) is None:
+        return
+    # It moves a Transpose out of the way first.
+    is_matrix = product.shape is None or product.shape.rank() == 2
+    joins_sum = op(reader) in ("Add", "Transpose") and op(product.producer()) == "MatMul" and is_matrix
+    joins_relu = op(reader) == "Relu" and op(only_reader(reader.outputs[0])) != "QuantizeLinear"
+    if joins_sum or joins_relu or op(reader) == "Clip":
+        reader.replace_input_with(reader.inputs.index(product), _barrier(editor.before(reader), product))
+
+
+def _barrier(editor: Editor, value: ir.Value) -> ir.Value:
+    """A copy that the runtime's optimizer does not see through, as it does an Identity."""
+    return editor.add("Sum", value)
