@@ -10,7 +10,7 @@ import yaml
 
 from featherweight.conf.places import ConfigError, Places, child
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.data.readers.lines import read_lines
+from featherweight.engine.data.readers.bounded_yaml import BoundedLoader, yaml_text
 
 _TAG = "tag:yaml.org,2002:"
 _MAPPINGS, _SEQUENCES = (f"{_TAG}map", "!Pruner"), (f"{_TAG}seq", f"{_TAG}python/tuple")
@@ -22,7 +22,7 @@ _NUMBERS = {
 }
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(BoundedLoader):
     """Numbers are as people mean them. In YAML 1.1, `1e-3` is text, `010` is 8 and the pattern `2:4` is 124."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
@@ -35,15 +35,12 @@ class _Loader(yaml.SafeLoader):
 def read_yaml(path: Path) -> tuple[Any, Places]:
     """A `!Pruner` comes as a dict, like any other mapping."""
     try:
-        text = "\n".join(read_lines(path))
+        text = yaml_text(path)
+        nodes = _Loader(text, str(path)).documents()
     except OSError as error:
         raise ConfigError(f"Cannot read the config {path}: {error.strerror}. Give the path of a YAML file.") from None
     except InputError as error:
         raise ConfigError(str(error)) from None
-    # Text from a web page has no-break spaces. One between two letters may belong to a name.
-    text = re.sub(r"(?<!\w)\xa0|\xa0(?!\w)", " ", text)
-    try:
-        nodes = [x for x in yaml.compose_all(text, _Loader) if x.tag != f"{_TAG}null"]
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(path, text, error) from None
     except yaml.reader.ReaderError as error:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from featherweight.config import checks
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.data.readers.images import SUFFIXES, upright_rgb
+from featherweight.engine.data.readers.folders import file_names, visible
+from featherweight.engine.data.readers.images import SUFFIXES, load_image
 from featherweight.engine.data.readers.lines import read_lines
 
 Location = str | os.PathLike[str]
@@ -30,11 +31,7 @@ class _Images:
 
     def __getitem__(self, index: int) -> Any:
         path, label = self.samples[index]
-        try:
-            with Image.open(path) as image:
-                sample = np.array(upright_rgb(image)), label
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise InputError(f"Cannot read the image {path} ({error}). Remove it, or save it as JPEG.") from error
+        sample = np.array(load_image(path)), label
         return self.transform(sample) if self.transform else sample
 
 
@@ -43,7 +40,7 @@ class ImageFolder(_Images):
 
     def __init__(self, root: Location, transform: OfSample = None, filter: OfSample = None) -> None:
         folder = _folder("root", root)
-        self.classes = sorted(x.name for x in folder.iterdir() if x.is_dir() and _is_visible(x.name))
+        self.classes = [entry.name for entry in visible(folder) if entry.is_dir()]
         samples = [(path, label) for label, name in enumerate(self.classes) for path in _images_in(folder / name)]
         if not samples:
             raise InputError(f"{folder} has no sub-folder with images. ImageFolder needs one for each class.")
@@ -68,9 +65,13 @@ class ImagenetRaw(_Images):
         for number, line in enumerate(read_lines(listing), 1):
             if not (parts := line.strip().rsplit(None, 1)):
                 continue
-            if len(parts) != 2 or not parts[1].isdecimal() or not (folder / parts[0]).is_file():
-                raise InputError(f"{listing}, line {number}: Expected a file in {folder} and a label, found {line!r}.")
+            if len(parts) != 2 or not re.fullmatch(r"\d{1,9}", parts[1]) or not _is_file(folder / parts[0]):
+                raise InputError(
+                    f"{listing}, line {number}: Expected a file in {folder} and a label, found {line[:200]!r}."
+                )
             samples.append((folder / parts[0], int(parts[1])))
+        if not samples:
+            raise InputError(f"{listing} lists no images. It needs lines such as 'cat.jpg 281'.")
         super().__init__(samples, transform, filter)
 
 
@@ -80,10 +81,9 @@ def _folder(name: str, value: Any) -> Path:
     return Path(value).expanduser()
 
 
-def _is_visible(name: str) -> bool:
-    return not name.startswith((".", "__MACOSX"))
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
 
 
 def _images_in(folder: Path) -> list[Path]:
-    found = (x for x in folder.rglob("*") if x.name.lower().endswith(SUFFIXES))
-    return sorted(x for x in found if all(map(_is_visible, x.relative_to(folder).parts)))
+    return sorted(folder / name for name in file_names(folder) if name.lower().endswith(SUFFIXES))

@@ -161,7 +161,7 @@ def test_files_that_hold_no_whole_program_are_refused(pt2, tmp_path):
         torch.save(classifier().state_dict(), tmp_path / name)
     messages = {
         "cut.pt2": "is damaged",
-        "changed.pt2": "fails its checksum",
+        "changed.pt2": "is damaged.*Bad CRC",
         "weights.pt2": "holds no exported program",
         "weights.pth": r"checkpoint.*torch\.export\.save",
     }

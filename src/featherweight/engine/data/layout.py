@@ -13,14 +13,17 @@ _MOST_CHANNELS = 4
 
 
 def layout_of(shape: Sequence[int | str] | None) -> Layout | None:
-    """None unless exactly one of the two places for channels looks like them."""
+    """None unless one of the two places for channels looks more like them."""
     if shape is None or len(shape) != 4:
         return None
-    first, last = (
-        "chan" in size.lower() or size.lower() == "c" if isinstance(size, str) else 0 < size <= _MOST_CHANNELS
-        for size in (shape[1], shape[3])
-    )
-    return None if first == last else "nchw" if first else "nhwc"
+    first, last = _likeness(shape[1]), _likeness(shape[3])
+    return None if first == last else "nchw" if first > last else "nhwc"
+
+
+def _likeness(size: int | str) -> int:
+    if isinstance(size, str):
+        return 2 * ("chan" in size.lower() or size.lower() == "c")
+    return (size in (1, 3)) + (0 < size <= _MOST_CHANNELS)
 
 
 def in_model_layout(spec: TensorSpec, rows: np.ndarray, stated: Layout | None) -> np.ndarray:

@@ -11,7 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from featherweight.engine.backends.huggingface.library import first_line, import_transformers, loading
+from featherweight.engine.backends.huggingface.library import (
+    first_line,
+    forbid_outside_code,
+    import_transformers,
+    loading,
+)
 from featherweight.engine.backends.huggingface.sentence_head import SentenceHead
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
@@ -101,6 +106,7 @@ def _run(folder: Path) -> None:
 
 
 def main(folder: Path) -> int:
+    forbid_outside_code()
     try:
         _run(folder)
     except InputError as error:

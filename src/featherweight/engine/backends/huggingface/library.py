@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +23,21 @@ def import_transformers() -> Any:
     import transformers
 
     return transformers
+
+
+def forbid_outside_code() -> None:
+    """For a process of our own, before it imports transformers.
+
+    Whatever from_pretrained is told, an index or a configuration can still name pickled weights, or kernels on the hub.
+    """
+    import torch
+
+    def refuse(file: object, *_: object, **__: object) -> None:
+        raise InputError(f"The model names {file} among its weights, and pickled ones are never loaded.")
+
+    library: Any = torch
+    library.load = refuse
+    sys.modules["kernels"] = None  # type: ignore[assignment]  # which makes its import fail
 
 
 @contextmanager

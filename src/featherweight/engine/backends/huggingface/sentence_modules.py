@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from featherweight.engine.backends.huggingface.library import loading
 from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.json_text import read_json
 
 _ADVICE = "Export it to ONNX yourself, and pass that file with .npz data."
 # Older files have a flag for each mode. Their results are joined in this order.
@@ -88,7 +88,7 @@ def _dense(source: str, folder: str) -> tuple[dict[str, str], int]:
 def _read(source: str, name: str) -> Any:
     if (path := _find(source, name)) is None:
         raise FileNotFoundError(f"It has no {name}")
-    return json.loads(path.read_text(encoding="utf-8"))
+    return read_json(path)
 
 
 def _find(source: str, name: str) -> Path | None:

@@ -11,6 +11,7 @@ from featherweight.engine.backends.mxnet.native import as_triple, from_symbol, t
 from featherweight.engine.backends.mxnet.network import Network
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import atomic_path
+from featherweight.engine.core.json_text import parse_json
 from featherweight.engine.data.readers.lines import read_lines
 
 _SYMBOL, _PARAMS = re.compile(r"(-symbol)?\.json$", re.I), re.compile(r"(?:-(\d+))?\.params$", re.I)
@@ -42,7 +43,7 @@ def find_pair(path: Path) -> tuple[Path, Path]:
 def read_checkpoint(path: Path) -> Network:
     symbol_file, params_file = find_pair(path)
     try:
-        graph = json.loads("\n".join(read_lines(symbol_file)))
+        graph = parse_json("\n".join(read_lines(symbol_file)), str(symbol_file))
     except json.JSONDecodeError as error:
         raise InputError(f"{symbol_file} is not valid JSON: {error}. Export the model again.") from error
     if not isinstance(graph, dict) or not {"nodes", "heads"} <= graph.keys():

@@ -124,12 +124,28 @@ def _rows(lines: Sequence[str], delimiter: str, path: Path) -> list[_Row]:
         literal = _below_title(literal)
         if not (other or _ragged(literal)) and (problem or (len(literal) > len(rows) and _width(literal) > 1)):
             return literal
+    if not problem:
+        _refuse_swallowed_rows(rows, delimiter, path)
     if problem:
         raise InputError(
             f"Cannot read {path} as a table: {problem}. "
             f'Put cells that contain {delimiter!r} or quotes in double quotes, and write a quote inside them as "".'
         )
     return rows
+
+
+def _refuse_swallowed_rows(rows: Sequence[_Row], delimiter: str, path: Path) -> None:
+    """Two stray quotes make one cell of the rows between them, whose lines then end as the table's own rows do."""
+    endings = {row.cells[-1] for row in rows[1:]} if rows and len(rows[0].cells) > 1 else set()
+    for row in rows:
+        for position, cell in enumerate(row.cells[:-1]):
+            *lines, _ = cell.split("\n")
+            tails = [line.rsplit(delimiter, len(row.cells) - 1 - position)[1:] for line in lines if line.strip()]
+            if tails and all(tail and (tail[-1] in endings or tail[-1].isdecimal()) for tail in tails):
+                raise InputError(
+                    f"Lines {row.line} to {row.line + len(lines)} of {path} look like rows, but two quotes make one "
+                    'cell of them. Write a quote inside a cell as "", and put that cell in quotes; or use JSONL.'
+                )
 
 
 def _width(rows: Sequence[_Row]) -> int:

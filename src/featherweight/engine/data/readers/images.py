@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from featherweight.engine.core import limits
 from featherweight.engine.core.errors import InputError
@@ -55,7 +55,8 @@ def load_image(path: Path) -> Image.Image:
     # Pillow goes by the content, and would run PostScript that is named like a photo.
     formats = sorted({name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES})
     try:
-        with Image.open(path, formats=formats) as image:
+        # Given a path, it maps a grey TIFF file into memory, and scrambles one that is turned on its side.
+        with path.open("rb") as file, Image.open(file, formats=formats) as image:
             limits.IMAGE_PIXELS.check(image.width * image.height, "It")
             limits.IMAGE_ASPECT.check(max(image.size) / min(image.size), "It")
             return upright_rgb(image)
@@ -66,4 +67,5 @@ def load_image(path: Path) -> Image.Image:
     except Exception as error:  # the decoders' errors share no base class
         if isinstance(error, Image.DecompressionBombError):  # Pillow's own limit is above ours, unless it was changed
             limits.IMAGE_PIXELS.check(2 * (Image.MAX_IMAGE_PIXELS or 0), f"The image {path}")
-        raise InputError(f"Cannot read the image {path} ({error}). Remove it, or save it as JPEG or PNG.") from error
+        reason = "cannot identify its format" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(f"Cannot read the image {path} ({reason}). Remove it, or save it as JPEG or PNG.") from error

@@ -70,11 +70,15 @@ def _members(path: Path, scratch: Path) -> Iterator[dict[str, Callable[[], Store
 
 
 def arrays_in(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]:
-    found = [x for x in archive.infolist() if x.filename.endswith(".npy") and not x.filename.startswith("__MACOSX/")]
-    # zipfile unpacks the other methods without a bound on memory.
-    if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in found):
-        raise InputError(f"{path} is not compressed as NumPy does it. Write it again with np.savez_compressed.")
+    check_methods(archive, path, "np.savez_compressed")
+    found = (x for x in archive.infolist() if x.filename.endswith(".npy") and not x.filename.startswith("__MACOSX/"))
     return {info.filename[:-4]: info for info in found}
+
+
+def check_methods(archive: zipfile.ZipFile, path: Path, writer: str) -> None:
+    """zipfile unpacks the other methods without a bound on memory."""
+    if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in archive.infolist()):
+        raise InputError(f"{path} was packed by another method than deflate. Write it again with {writer}.")
 
 
 def _member(path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo, scratch: Path) -> StoredArray:

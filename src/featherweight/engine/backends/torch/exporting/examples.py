@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 import sys
 import zipfile
@@ -18,9 +19,11 @@ import torch
 
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.exporting.export_names import parameters_of
+from featherweight.engine.core import limits
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.fitting import LABEL_NAMES, listing
 from featherweight.engine.data.readers.items import is_tensor, to_numpy
+from featherweight.engine.data.readers.npz import arrays_in
 from featherweight.engine.data.readers.stored import read_header
 
 ADVICE = "Pass example_inputs: a tensor, a tuple of arguments or a dict of keywords, with the batch axis."
@@ -83,8 +86,7 @@ def _first_rows_of_file(path: Path) -> Any:
         if path.suffix.lower() == ".npy":
             return _first_rows(np.load(path, mmap_mode="r"))
         with zipfile.ZipFile(path) as archive:
-            members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
-            return {info.filename[:-4]: _first_rows_of_member(archive, info) for info in members}
+            return {name: _first_rows_of_member(archive, info) for name, info in arrays_in(archive, path).items()}
     except (OSError, zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}. Write it again with np.savez.") from error
 
@@ -99,6 +101,7 @@ def _first_rows_of_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> np
         shape, dtype = header.shape, header.dtype
         if shape and not header.fortran_order:
             shape = (min(shape[0], _EXAMPLE_ROWS), *shape[1:])
+        limits.ROW_BYTES.check(math.prod(shape) * dtype.itemsize / _EXAMPLE_ROWS, info.filename)
         values = np.frombuffer(stream.read(int(np.prod(shape)) * dtype.itemsize), dtype)
     return _first_rows(values.reshape(shape, order="F" if header.fortran_order else "C"))
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import tempfile
 import zipfile
 import zlib
 from pathlib import Path
+from typing import IO
 
 import torch
 
@@ -14,30 +16,38 @@ from featherweight.engine.backends.torch.exporting.export_errors import first_li
 from featherweight.engine.backends.torch.exporting.export_names import name_inputs
 from featherweight.engine.backends.torch.exporting.float_export import export_module
 from featherweight.engine.backends.torch.exporting.reference import answer, verify
+from featherweight.engine.backends.torch.exporting.screening import copy_plain_parts, holds_program
 from featherweight.engine.core.errors import InputError
 
 _SAVE = "torch.export.save(torch.export.export(model.eval(), example_inputs), 'model.pt2')"
-_GRAPH_FILES = ("models/model.json", "serialized_exported_program.json")  # from torch 2.8, and before
 
 
 def load_program(path: Path) -> torch.export.ExportedProgram:
-    """Runs whatever the file's pickles hold, as torch.export.load does."""
+    with tempfile.TemporaryFile() as copy:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if not holds_program(archive):
+                    raise InputError(
+                        f"{path} holds no exported program; torch.save, TorchScript and AOTInductor write none. "
+                        f"Use {_SAVE}."
+                    )
+                # torch skips the checksums, and would read damaged weights as numbers. Copying checks them.
+                copy_plain_parts(archive, path, copy)
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, SyntaxError, ValueError) as error:
+            raise InputError(
+                f"{path} is damaged, or is no .pt2 file ({error}). Write it again with {_SAVE}."
+            ) from error
+        except OSError as error:
+            raise InputError(f"Cannot read the model {path}: {error.strerror}.") from error
+        copy.seek(0)
+        return _load(copy, path)
+
+
+def _load(file: IO[bytes], path: Path) -> torch.export.ExportedProgram:
     try:
-        with zipfile.ZipFile(path) as archive:
-            # torch skips the checksums, and would read damaged weights as numbers.
-            names, damaged = archive.namelist(), archive.testzip()
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or is no .pt2 file ({error}). Write it again with {_SAVE}.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read the model {path}: {error.strerror}.") from error
-    if damaged is not None:
-        raise InputError(f"{path} is damaged: {damaged} fails its checksum. Copy or save the file again.")
-    if not any(name.endswith(_GRAPH_FILES) for name in names):
-        raise InputError(
-            f"{path} holds no exported program; torch.save, TorchScript and AOTInductor write none. Use {_SAVE}."
-        )
-    try:
-        with silence(), path.open("rb") as file:
+        with silence():
             return torch.export.load(file)
     except MemoryError:
         raise
