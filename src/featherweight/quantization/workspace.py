@@ -22,7 +22,8 @@ from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.roles import Artifact
 from featherweight.engine.report.events import EventWriter
 from featherweight.engine.tuning.archive import keep, rebuild
-from featherweight.engine.tuning.history import Journal, trial_fields
+from featherweight.engine.tuning.history import trial_fields
+from featherweight.engine.tuning.journal import Journal
 from featherweight.engine.tuning.snapshot import SNAPSHOT, Entry, Run, Snapshot
 from featherweight.engine.tuning.trial import Trial
 from featherweight.quantization.log import Log

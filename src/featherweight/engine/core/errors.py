@@ -13,6 +13,14 @@ class RuntimeFailure(FeatherweightError):
     """A runtime could not load or run a model."""
 
 
+class RuntimeCrash(RuntimeFailure):
+    """A runtime took its process down with it."""
+
+
+class DiskFull(FeatherweightError):
+    """The output folder or the temporary folder has no room left."""
+
+
 class OrderError(FeatherweightError, RuntimeError):
     """A call that came too early or too late. The message names the call to make."""
 

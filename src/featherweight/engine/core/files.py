@@ -73,6 +73,17 @@ def write_text(destination: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def append_text(destination: Path, text: str) -> None:
+    """A full disk leaves no part of the text."""
+    size = destination.stat().st_size
+    try:
+        with destination.open("a", encoding="utf-8") as file:
+            file.write(text)
+    except OSError:
+        os.truncate(destination, size)
+        raise
+
+
 def copy_file(source: Path, destination: Path) -> None:
     with atomic_path(destination) as partial:
         shutil.copyfile(source, partial)

@@ -41,6 +41,12 @@ class Planner:
         self._source, self._batches, self._target, self._progress = source, batches, target, progress
         self._stages: dict[tuple[Rewrite, ...], Stage] = {(): Stage(model, (), batches, target, store, progress)}
         self._rescalings: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
+        self._adopted: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
+
+    def adopt(self, plan: Plan) -> None:
+        """Takes over an earlier run's cuts, training and rounding. The plan's arrays must be in the store."""
+        self._adopted[_float_choices(plan.recipe)] = plan.rewrites
+        self.stage(plan.recipe).adopt(plan)
 
     def plan(self, recipe: Recipe) -> Plan:
         stage = self.stage(recipe)
@@ -49,6 +55,8 @@ class Planner:
 
     def stage(self, recipe: Recipe) -> Stage:
         """The float model that the recipe quantizes. Recipes whose rewrites come to the same thing share one."""
+        if (adopted := self._adopted.get(_float_choices(recipe))) is not None:
+            return self._after(adopted)
         rewrites = self._with_cuts(recipe)
         if recipe.rescaling == "none":
             return self._after(rewrites)
@@ -127,3 +135,7 @@ class Planner:
                 only_folded = recipe.rescaling == "smooth_folded"
                 scales = smoothing_scales(layers, stage.calibration, recipe.alphas, only_folded=only_folded)
         return (Rewrite("rescale_channels", tensors=self.store.put(scales)),) if scales else ()
+
+
+def _float_choices(recipe: Recipe) -> tuple[object, ...]:
+    return recipe.rewrites, frozenset(recipe.cuts.items()), recipe.distilled, recipe.rescaling, recipe.alphas

@@ -10,7 +10,7 @@ import numpy as np
 from featherweight.engine.core.graph import HALF_MODES, Layer, Mode
 from featherweight.engine.core.observers import OBSERVERS
 from featherweight.engine.core.placement import place
-from featherweight.engine.core.plan import Quantizer
+from featherweight.engine.core.plan import Plan, Quantizer
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe, Rewrite
 from featherweight.engine.core.roles import Format
@@ -53,6 +53,16 @@ class Stage:
             key = self._rounded[self._rounding(layer, recipe)]
             keys[layer.name] = self._correct(layer, key) if recipe.correct_bias and layer.observable else key
         return keys
+
+    def adopt(self, plan: Plan) -> None:
+        """Takes over the integers of a plan that an earlier run made for this model."""
+        for name, key in plan.weights.items():
+            layer, rounded = self.model.graph.layers[name], key
+            if plan.recipe.correct_bias and layer.observable:
+                arrays, bias = {x: array for x, array in self._store.get(key).items() if x != "bias"}, layer.bias()
+                rounded = self._store.put(arrays if bias is None else arrays | {"bias": bias})
+                self._corrected[name, rounded] = key
+            self._rounded[self._rounding(layer, plan.recipe)] = rounded
 
     def activations(self, recipe: Recipe) -> dict[str, Quantizer]:
         graph = self.model.graph

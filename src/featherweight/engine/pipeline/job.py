@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from featherweight.engine.core.errors import InputError
-from featherweight.engine.core.files import Scratch, file_hash
-from featherweight.engine.core.graph import Graph
+from featherweight.engine.backends.isolation.runtime import Worker
+from featherweight.engine.core.disk import is_full, needing_room
+from featherweight.engine.core.errors import DiskFull, InputError, RuntimeCrash
+from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe
-from featherweight.engine.core.roles import Artifact, Runtime
-from featherweight.engine.core.signature import Arrays
-from featherweight.engine.core.store import TensorStore
+from featherweight.engine.core.roles import Artifact
 from featherweight.engine.core.target import Target, resolve_target
 from featherweight.engine.data.dataset import Dataset
-from featherweight.engine.methods.planner import Planner
+from featherweight.engine.pipeline import resuming
 from featherweight.engine.pipeline.findings import Findings, build_report
-from featherweight.engine.pipeline.loading import example_batch, load_format, usable_signature
-from featherweight.engine.pipeline.result import HISTORY, Result
-from featherweight.engine.pipeline.runtimes import format_for, probing_runtime, space_for
+from featherweight.engine.pipeline.identity import identity_of
+from featherweight.engine.pipeline.output_folder import OutputFolder, check_output_folder
+from featherweight.engine.pipeline.preparation import prepare
+from featherweight.engine.pipeline.result import Result
+from featherweight.engine.pipeline.runtimes import space_for
 from featherweight.engine.pipeline.source import Source
-from featherweight.engine.pipeline.tutoring import open_tutor
 from featherweight.engine.tuning.budget import Budget
+from featherweight.engine.tuning.checkpoint import EXPORT, Checkpoint
 from featherweight.engine.tuning.clock import Clock, SearchOver
-from featherweight.engine.tuning.history import History, Journal
-from featherweight.engine.tuning.judge import FunctionJudge, PairedJudge
-from featherweight.engine.tuning.samples import choose_samples
+from featherweight.engine.tuning.journal import Journal
 from featherweight.engine.tuning.search import Search
 from featherweight.engine.tuning.space import Goal, Space
 from featherweight.engine.tuning.workbench import Workbench
@@ -39,6 +40,7 @@ from featherweight.engine.tuning.workbench import Workbench
 _QUICK_SCORING_SECONDS = 60
 # Under a time limit it is, unless cuts want the time and the limit is so many scorings long.
 _NEGLIGIBLE_SECONDS, _AMPLE_SCORINGS = 10, 4
+INTERRUPTED, _NO_ROOM = "it was interrupted", "the temporary folder was full"
 
 
 @dataclass
@@ -68,40 +70,113 @@ class Job:
     train: Callable[[Recipe], Artifact] | None = None
     """Trains the model with a recipe simulated. Its result is scored in the place of the post-training one."""
     journal: Journal = field(default_factory=Journal)
+    notes: Sequence[str] = ()
+    """To end the report's with."""
 
 
-def run_job(job: Job) -> Result:
+def run_job(job: Job, out: OutputFolder | None = None) -> Result:
+    """`out` is `job.out`, if the caller has locked that."""
+    if job.out and out is None:
+        with closing(OutputFolder(job.out)) as out:
+            return run_job(job, out)
+    if job.resume and out is None:
+        raise InputError("resume=True needs the folder of the run to go on from. Pass it as out.")
+    advice = "Free some space there, or set TMPDIR to a larger folder" + ", and add --resume" * bool(out) + "."
+    with closing(Worker()) as worker, needing_room(f"the temporary folder {tempfile.gettempdir()}", advice):
+        if out:
+            return _run_saving(job, out, worker)
+        bench, findings = _search(job, worker)
+        result = Result.of(bench, job.scratch)
+        return _reported(result, job, bench, findings)
+
+
+def _run_saving(job: Job, out: OutputFolder, worker: Worker) -> Result:
+    source, inputs = job.source, tuple(filter(None, job.data_paths))
+    revision = source.revision and source.revision()
+    if not revision:
+        check_output_folder(out.path, inputs := (*inputs, *source.artifact.files))
+    with job.progress.task("Hashing the model and the data"):
+        identity = identity_of(job, revision)
+    checkpoint, notes = resuming.open_checkpoint(out, identity, job.resume, job.started, job.progress)
+    if result := resuming.finished_result(checkpoint, out, job.goal.seconds, job.scratch, job.progress):
+        result.inputs = inputs
+        return result
+    if export := checkpoint.kept.get(EXPORT):
+        source = replace(source, _write=lambda: export.artifact(out.path, job.scratch.path))
+    elif revision:
+        checkpoint.keep_export(source.artifact)
+    job = replace(job, source=source, journal=checkpoint, notes=[*notes, *job.notes])
+    bench, findings = _search(job, worker)
+    result = Result.of(bench, job.scratch)
+    _save_model(result, out, checkpoint)  # before the closing measurements, which a second Ctrl-C may cut short
+    _reported(result, job, bench, findings)
+    with out.writing() as staging:
+        result.write_report(staging)
+    if findings.stopped not in (INTERRUPTED, _NO_ROOM):
+        resuming.finish(checkpoint, result, job.goal.seconds)
+    return result
+
+
+def _search(job: Job, worker: Worker) -> tuple[Workbench, Findings]:
     clock = Clock(job.progress)
-    bench, judge = _prepare(replace(job, progress=clock))
+    bench, judge = prepare(replace(job, progress=clock), worker)
     started = time.monotonic()
     bench.score_original()
-    early = _verifies_early(job, time.monotonic() - started)
+    early = bench.remember("verifies early", bool, lambda: _verifies_early(job, time.monotonic() - started))
     for warning in judge.warnings:
         job.progress.note(warning)
-    warnings = list(judge.warnings)
-    findings = Findings(job.source.name, job.target, job.space, job.batch, bench.baseline, job.started, warnings)
+    # A resumed run goes on with the time that was left, and is not charged for getting back to here.
+    began = time.monotonic() - job.journal.seconds if job.journal.seconds else job.started
+    findings = Findings(job.source.name, job.target, job.space, job.batch, bench.baseline, began, list(judge.warnings))
     search = Search(bench, space_for(job.space, bench.planner.stage(Recipe()).model.graph, bench.runtime))
-    try:
-        # BLAS threads spin between calls, which starves the runtime's threads and spoils timings.
-        with clock.limited(job.started, job.goal.seconds), threadpool_limits(1, "blas"):
-            bench.replay(job.scratch.path)
-            if job.recipe is None:
-                search.run(verify_early=early)
-            else:
-                bench.verify(bench.build(job.recipe, "the given plan"))
-    except SearchOver as reason:
-        findings.stopped = str(reason)
-    except KeyboardInterrupt:
-        findings.stopped = "it was interrupted"
-        job.progress.note("Interrupted: keeping the best verified model so far.")
+    # BLAS threads spin between calls, which starves the runtime's threads and spoils timings.
+    with threadpool_limits(1, "blas"):
+        bench.replay(job.scratch.path)
+        try:
+            with clock.limited(began, job.goal.seconds):
+                if job.recipe is None:
+                    search.run(verify_early=early)
+                else:
+                    bench.verify(bench.build(job.recipe, "the given plan"))
+        except (KeyboardInterrupt, Exception) as error:
+            findings.stopped = _reason_to_stop(error, bench, job.progress)
+            if findings.stopped is None:
+                raise
+    bench.discard_all_but()  # which leaves room for the closing measurements
     findings.warnings += search.warnings
     findings.slower, findings.replayed = search.slower, job.recipe is not None
-    result = Result(bench, job.scratch)
-    if job.out:
-        result.save_model(job.out)  # before the closing measurements, which a second Ctrl-C may cut short
+    return bench, findings
+
+
+def _reason_to_stop(error: BaseException, bench: Workbench, progress: Progress) -> str | None:
+    """None unless the search can end with what it has."""
+    if isinstance(error, SearchOver):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        progress.note("Interrupted: keeping the best verified model so far.")
+        return INTERRUPTED
+    if isinstance(error, RuntimeCrash):
+        progress.note(str(error))
+        return "the runtime crashed outside a trial"
+    return _NO_ROOM if bench.best and is_full(error) else None
+
+
+def _save_model(result: Result, out: OutputFolder, checkpoint: Checkpoint) -> None:
+    try:
+        with out.writing(replaces_result=True) as staging:
+            result.write_model(staging)
+    except DiskFull:
+        # The checkpoint's copy of the result may be all that stands in its way.
+        if not checkpoint.make_room(result.bytes_to_write):
+            raise
+        with out.writing(replaces_result=True) as staging:
+            result.write_model(staging)
+
+
+def _reported(result: Result, job: Job, bench: Workbench, findings: Findings) -> Result:
+    result.inputs = (*bench.original.files, *filter(None, job.data_paths))
     result.report = build_report(bench, findings)
-    if job.out:
-        result.save_report(job.out)
+    result.report.notes.extend(job.notes)
     result.release_scratch()
     return result
 
@@ -112,65 +187,3 @@ def _verifies_early(job: Job, scoring_seconds: float) -> bool:
     if job.goal.seconds is None:
         return scoring_seconds < _QUICK_SCORING_SECONDS
     return not (job.space.tries_cuts and _NEGLIGIBLE_SECONDS < scoring_seconds < job.goal.seconds / _AMPLE_SCORINGS)
-
-
-def _prepare(job: Job) -> tuple[Workbench, PairedJudge | FunctionJudge]:
-    """Everything that can refuse the input happens here, before any long work."""
-    source, scratch, runtime, progress = job.source, job.scratch.path, job.source.runtime, job.progress
-    original = source.artifact
-    with progress.task("Reading the model"):
-        example = example_batch(source, job.data)
-        judge = _judge(job, runtime, None)
-        judge.check(original.path)
-        model = format_for(load_format(source, example, scratch, standard_ops=job.standard_ops), runtime)
-        graph = model.graph
-    _check_rules(job.space, graph)
-    deployed = job.evaluation if isinstance(job.evaluation, Dataset) else job.data
-    signature = usable_signature(source, example)
-    for_cuts = job.space.tries_cuts if job.recipe is None else bool(job.recipe.cuts)
-    # Beside the noise of cuts, that of int8 is slight, so their time is worth more than its last tenth of a dB.
-    hurried, rows = for_cuts and job.goal.seconds is not None, job.calibration_rows
-    samples = choose_samples(
-        job.data, deployed, signature, job.batch, example, graph.work, rows, for_cuts=for_cuts, is_hurried=hurried
-    )
-    for _ in samples.calibration.read():
-        pass  # a bad row is refused now, and not in the middle of the search
-    store = TensorStore(scratch / "tensors")
-    tutor = open_tutor(samples, job.space, job.recipe, job.target, store, progress)
-    planner = Planner(
-        model, file_hash(original.path), samples.calibration, job.target, store, progress, samples.fitting, tutor
-    )
-    if job.recipe is not None:
-        planner.check(job.recipe)
-    if tutor:
-        tutor.check(model)
-    history = History((job.out or scratch) / HISTORY)
-    judge = _judge(job, runtime, graph, samples.spare)
-    bench = Workbench(original, planner, runtime, judge, samples, history, job.goal, job.threads, progress, job.train)
-    bench.journal, bench.keeps_frontier, bench.probing = job.journal, job.space.tries_cuts, probing_runtime(runtime)
-    return bench, judge
-
-
-def _judge(
-    job: Job, runtime: Runtime, graph: Graph | None, spare: Sequence[Arrays] = ()
-) -> PairedJudge | FunctionJudge:
-    if not isinstance(job.evaluation, Dataset):
-        return FunctionJudge(job.evaluation, job.budget)
-    return PairedJudge(
-        runtime,
-        job.evaluation,
-        job.budget,
-        batch=job.batch,
-        scratch=job.scratch.path,
-        progress=job.progress,
-        parts=graph.output_parts if graph else None,
-        class_names=job.source.class_names,
-        spare=spare,
-    )
-
-
-def _check_rules(space: Space, graph: Graph) -> None:
-    for rule in space.rules:
-        if rule.required and not any(map(rule.matches, graph.layers.values())):
-            names = ", ".join(list(graph.layers)[:3])
-            raise InputError(f"{rule.source} matches no layer. They are named like {names}; `inspect` lists them all.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +16,10 @@ from featherweight.engine.backends.onnx.files import publish
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.target import Target
 from featherweight.engine.data.dataset import Dataset
-from featherweight.engine.pipeline.job import Job, run_job
+from featherweight.engine.pipeline.job import INTERRUPTED, Job, run_job
 from featherweight.engine.pipeline.mxnet_source import MXNetSource
-from featherweight.engine.pipeline.result import CHECKPOINT, FLOAT, Result, check_output_folder, save_companions
+from featherweight.engine.pipeline.output_folder import CHECKPOINT, FLOAT, OutputFolder, check_output_folder
+from featherweight.engine.pipeline.result import Result, save_companions
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.report import formatting
 from featherweight.engine.report.schema import Report
@@ -28,10 +29,12 @@ from featherweight.engine.tuning.space import Goal, Space
 def compress_twice(model: MXNetSource, rows: Dataset, cpu: Target, job_for: Callable[[Source], Job]) -> Result:
     """The result is the ONNX model's. Each of the two is held to the budget in its own runtime."""
     companions, target = Scratch(), kernel_target(portable=cpu.limit_pairs)
-    with closing(Scratch()) as scratch:  # its own, since a job clears away the files of its folder
-        job = job_for(model.tunable(model.format(rows, scratch.path, target.limit_pairs)))
+    with ExitStack() as held:
+        scratch = held.enter_context(closing(Scratch()))  # its own, since a job clears away the files of its folder
+        job, out = job_for(model.tunable(model.format(rows, scratch.path, target.limit_pairs))), None
         if job.out:
             check_output_folder(job.out, model.files)
+            out = held.enter_context(closing(OutputFolder(job.out)))
         try:
             converted = model.converted(rows, job.scratch.path, job.progress)
             publish(converted.artifact, companions.path / FLOAT)
@@ -41,20 +44,20 @@ def compress_twice(model: MXNetSource, rows: Dataset, cpu: Target, job_for: Call
             converted, failure = None, error
             job.progress.note(f"{error} Going on with the int8 checkpoint alone.")
         goal = Goal("integers", seconds=job.goal.seconds and job.goal.seconds / (2 if converted else 1))
-        native = replace(job, goal=goal, target=target, scratch=scratch, threads=thread_count(), recipe=None, out=None)
+        native = replace(job, goal=goal, target=target, scratch=scratch, threads=thread_count(), recipe=None)
         space = replace(job.space, first_modes=Space.first_modes, tries_cuts=False)  # --methods is about the ONNX model
-        report = _quantize(replace(native, space=space), companions.path)
-    if job.out:
-        save_companions(companions.path, job.out)
-    if report.stopped == "it was interrupted":
-        raise KeyboardInterrupt
-    if converted is None:
-        raise ConversionFailure(f"{failure} There is no model.onnx. {_outcome(report, job.out)}") from failure
-    result = run_job(job_for(converted))
+        # In a folder of its own, from which it can be resumed like any job.
+        report = _quantize(replace(native, space=space, out=out.state / "mxnet" if out else None), companions.path)
+        scratch.close()
+        if out:
+            save_companions(companions.path, out)
+        if report.stopped == INTERRUPTED:
+            raise KeyboardInterrupt
+        if converted is None:
+            raise ConversionFailure(f"{failure} There is no model.onnx. {_outcome(report, job.out)}") from failure
+        note = f"{_outcome(report, job.out)} The float model in ONNX is {Path(job.out or '', FLOAT)}."
+        result = run_job(replace(job_for(converted), notes=[note]), out)
     result.companions, result.inputs = companions, model.files
-    result.report.notes.append(f"{_outcome(report, job.out)} The float model in ONNX is {Path(job.out or '', FLOAT)}.")
-    if job.out:
-        result.save_report(job.out)
     return result
 
 
@@ -63,7 +66,7 @@ def _quantize(job: Job, folder: Path) -> Report:
     result, prefix = run_job(job), folder / CHECKPOINT
     if result.report.compressed:
         write_checkpoint(Network.read(result.artifact.path), prefix)
-    result.save_report(prefix.parent)
+    result.write_report(prefix.parent)
     return result.report
 
 

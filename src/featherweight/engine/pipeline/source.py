@@ -6,13 +6,14 @@ import os
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx
 
 from featherweight.engine.backends.huggingface import is_pretrained, open_pretrained
+from featherweight.engine.backends.huggingface.revision import revision_of
 from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.engine.backends.onnx.files import read_model, save_proto
 from featherweight.engine.backends.onnx.interface import signature_of
@@ -38,6 +39,8 @@ class Source:
     runtime: Runtime = field(default_factory=OnnxRuntime)
     native: Format | None = None
     """The model in its own framework, if it is not to go by way of ONNX."""
+    revision: Callable[[], str | None] | None = None
+    """Of a model whose export is slow: what changes when the model does."""
 
     @cached_property
     def artifact(self) -> Artifact:
@@ -80,7 +83,7 @@ def open_source(model: object, scratch: Path, progress: Progress) -> Source:
             pretrained.export(copy)
         return read_model(copy)[1]
 
-    return Source(name, pretrained.signature, pretrained.preprocessor, export)
+    return Source(name, pretrained.signature, pretrained.preprocessor, export, revision=partial(revision_of, name))
 
 
 def export_live(live: LiveModule, datasets: Sequence[Dataset], scratch: Path, progress: Progress) -> Source:

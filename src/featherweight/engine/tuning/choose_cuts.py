@@ -6,13 +6,14 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.methods.dial import Dial
 from featherweight.engine.tuning.aiming import Aim, is_deeper
-from featherweight.engine.tuning.allocation import Allocation, allocate, without_slight
+from featherweight.engine.tuning.allocation import Allocation, Merging, allocate, without_slight
 from featherweight.engine.tuning.cut_harms import measure_cut_harms
-from featherweight.engine.tuning.cut_savings import size_savings, time_savings
+from featherweight.engine.tuning.cut_savings import Savings, size_savings, time_savings
 from featherweight.engine.tuning.space import Space
 from featherweight.engine.tuning.workbench import Candidate, Workbench
 
@@ -45,15 +46,14 @@ class CutOptions:
 def offer_cuts(bench: Workbench, space: Space, recipe: Recipe) -> CutOptions | None:
     """Returns None if the model has nothing to cut. The layers keep the modes and the methods of `recipe`."""
     dials = bench.planner.dials(recipe)
-    if not (worthwhile := _worth_measuring(bench, space, recipe)):
+    harms = bench.remember("harms of cuts", Savings, partial(_harms, bench, space, recipe), recipe)
+    if not (usable := [dials.by_name[name] for name in harms]):
         return None
-    harms = measure_cut_harms(dials.model, worthwhile, bench.samples.cut_probe, bench.progress)
-    if not (usable := [dial for dial in worthwhile if dial.name in harms]):
-        return None
-    savings, merging = (time_savings if bench.goal.kind == "speed" else size_savings)(bench, recipe, usable)
+    measure = partial(time_savings if bench.goal.kind == "speed" else size_savings, bench, recipe, usable)
+    savings, merging = bench.remember("savings of cuts", tuple[Savings, Merging], measure, recipe)
     bundles, found = savings.keys() & dials.cutter.bundles, allocate(harms, savings, merging, dials.rivals(harms))
     options = list(filter(is_deeper, (without_slight(x, bundles, savings, _WORTH_A_REPAIR) for x in found)))
-    aim = Aim(options, _first_harm(bench), _WIDEST_STEP)
+    aim = Aim(options, bench.remember("first harm", float, partial(_first_harm, bench)), _WIDEST_STEP)
     return CutOptions(options, aim, lambda allocation: dials.turned(recipe, allocation.widths))
 
 
@@ -67,9 +67,16 @@ def try_cuts(bench: Workbench, offered: CutOptions) -> Iterator[Candidate]:
         bench.verify(candidate)
         candidate = bench.scored_as(candidate.recipe) or candidate  # as in a resumed run
         offered.aim.follow(chosen, bench.baseline, candidate.verdict)
-        offered.tried.append(Tried(chosen, candidate.passed, time.monotonic() - started))
+        seconds = bench.remember("seconds", float, partial(float, time.monotonic() - started), candidate.recipe)
+        offered.tried.append(Tried(chosen, candidate.passed, seconds))
         bench.discard_all_but()
         yield candidate
+
+
+def _harms(bench: Workbench, space: Space, recipe: Recipe) -> dict[str, dict[int, float]]:
+    if not (worthwhile := _worth_measuring(bench, space, recipe)):
+        return {}
+    return measure_cut_harms(bench.planner.dials(recipe).model, worthwhile, bench.samples.cut_probe, bench.progress)
 
 
 def _first_harm(bench: Workbench) -> float:

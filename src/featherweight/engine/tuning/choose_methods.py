@@ -27,17 +27,17 @@ _WORTHWHILE_DB, _WORTH_A_MUL_DB = 0.05, 1.0
 
 
 def choose_methods(bench: Workbench, space: Space, best: Candidate) -> Candidate:
-    has_ranges = bool(best.plan.activations)
+    has_ranges = bench.remember("has ranges", bool, lambda: bool(best.plan.activations), best.recipe)
     options: list[tuple[str, Any]] = [
         *(("rescaling", option) for option in space.rescalings[1:]),
         *(("observer", option) for option in space.observers[1:] if has_ranges),
         *(("rounding", option) for option in space.roundings[1:]),
         *(("correct_bias", option) for option in space.bias_corrections[1:]),
     ]
-    tried = [best.plan.substance]
+    tried = [bench.substance(best.recipe)]
     for name, option in bench.progress.track(options, "Trying methods", len(options)):
         recipe = replace(best.recipe, **{name: option})
-        if (substance := bench.planner.plan(recipe).substance) in tried:
+        if (substance := bench.substance(recipe)) in tried:
             continue
         tried.append(substance)
         candidate = bench.build(recipe, DESCRIPTIONS[name, option])

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
+from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.methods.tutor import Tutor
 from featherweight.engine.tuning.aiming import Aim, is_deeper, share_spent
 from featherweight.engine.tuning.choose_cuts import CutOptions
@@ -33,7 +35,8 @@ def distil_deeper_cuts(bench: Workbench, tutor: Tutor, offered: CutOptions, dead
     overhead = _overhead(offered)
     if deadline == math.inf:
         deadline = time.monotonic() + max(DEFAULT_SECONDS, _SHARED * overhead)
-    if (left := deadline - time.monotonic()) < _SHORTEST * overhead:
+    left = bench.remember("time to distil", float, lambda: deadline - time.monotonic(), bench.goal.seconds)
+    if left < _SHORTEST * overhead:
         return "There was no time left for distillation. A longer --time-limit may allow deeper cuts."
     aim = Aim(options, _RECOVERY * offered.aim.harm, _WIDEST_STEP)
     lessons = bench.samples.lessons()
@@ -44,13 +47,14 @@ def distil_deeper_cuts(bench: Workbench, tutor: Tutor, offered: CutOptions, dead
         chosen = aim.next()
         until, recipe = time.monotonic() + left / rounds - _RESERVED * overhead, offered.recipe(chosen)
         started = time.monotonic()
-        recipe = tutor.hurried(replace(recipe, distilled=most), until, bench.planner.stage)
+        distil = partial(tutor.hurried, replace(recipe, distilled=most), until, bench.planner.stage)
+        recipe = bench.remember("distilled", Recipe, distil, recipe)
         if not recipe.distilled:
             return "Distillation did not bring a cut model closer to the original. More rows or more time may help."
         candidate = bench.build(recipe, f"cuts that save {chosen.saving:.0%}, distilled for {recipe.distilled:,} steps")
         candidate.started = started
         bench.verify(candidate)
-        aim.follow(chosen, bench.baseline, candidate.verdict)
+        aim.follow(chosen, bench.baseline, (bench.scored_as(recipe) or candidate).verdict)
         bench.discard_all_but()
     return None
 
@@ -58,7 +62,8 @@ def distil_deeper_cuts(bench: Workbench, tutor: Tutor, offered: CutOptions, dead
 def is_time_to_distil(bench: Workbench, offered: CutOptions, last: Candidate, deadline: float) -> bool:
     """Once a cut near the limit stands, a long distillation gains more than finding that limit exactly."""
     is_near = last.passed and share_spent(bench.baseline, last.verdict) > _NEAR
-    return is_near and math.inf > deadline - time.monotonic() > _SHARED * _overhead(offered)
+    has_time = math.inf > deadline - time.monotonic() > _SHARED * _overhead(offered)
+    return bench.remember("distils next", bool, lambda: is_near and has_time, last.recipe)
 
 
 def _overhead(offered: CutOptions) -> float:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from featherweight.engine.core.graph import Graph
-from featherweight.engine.core.roles import Artifact
+from featherweight.engine.core.files import append_text, write_text
 from featherweight.engine.tuning.trial import Trial
 
 HISTORY_VERSION = 1
@@ -20,31 +20,17 @@ class History:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.trials: list[Trial] = []
+        self._written = 0
 
     def add(self, trial: Trial) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        # An earlier run's history stays until this one has something to say.
-        with self.path.open("a" if self.trials else "w", encoding="utf-8") as file:
-            file.write(_line(trial))
         self.trials.append(trial)
-
-    @property
-    def text(self) -> str:
-        return "".join(map(_line, self.trials))
-
-
-class Journal:
-    """Is told of each scored trial while its files exist. This one keeps nothing."""
-
-    def begin(self, original: Artifact, score: float | None) -> None:
-        pass
-
-    def earlier(self, folder: Path) -> Iterator[tuple[Trial, Artifact]]:
-        """The scored trials of the run that this one resumes, with their files put into the folder."""
-        return iter(())
-
-    def add(self, trial: Trial, artifact: Artifact, graph: Graph) -> None:
-        pass
+        with suppress(OSError):  # it is written again with the result
+            # An earlier run's history stays until this one has something to say.
+            if self._written and self._written == len(self.trials) - 1:
+                append_text(self.path, history_text([trial]))
+            else:
+                write_text(self.path, history_text(self.trials))
+            self._written = len(self.trials)
 
 
 def trial_fields(trial: Trial) -> dict[str, Any]:
@@ -52,5 +38,5 @@ def trial_fields(trial: Trial) -> dict[str, Any]:
     return {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in asdict(trial).items()}
 
 
-def _line(trial: Trial) -> str:
-    return json.dumps({"version": HISTORY_VERSION} | trial_fields(trial)) + "\n"
+def history_text(trials: Iterable[Trial]) -> str:
+    return "".join(json.dumps({"version": HISTORY_VERSION} | trial_fields(trial)) + "\n" for trial in trials)

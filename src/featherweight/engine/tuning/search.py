@@ -50,14 +50,19 @@ class Search:
         base = choose_rewrites(bench, self._space)
         self._quantize(base, verify_early)
         if self._space.tries_cuts:
-            self._cut(bench.best.recipe if bench.best else base)
+            self._cut(self._best_or(base))
+
+    def _best_or(self, recipe: Recipe) -> Recipe:
+        """The best at this point of the search. A resumed run has already taken in later trials."""
+        bench = self._bench
+        return bench.remember("best so far", Recipe, lambda: bench.best.recipe if bench.best else recipe, recipe)
 
     def _cut(self, recipe: Recipe) -> None:
         bench, distils = self._bench, self._space.distillation != "no"
         try:
             if bench.goal.kind == "speed":
                 try_resolutions(bench, recipe)
-                recipe = bench.best.recipe if bench.best else recipe
+                recipe = self._best_or(recipe)
             if not (offered := offer_cuts(bench, self._space, recipe)):
                 if not recipe.cuts:
                     self.warnings.append("The model has no heads, neurons, channels, tokens or ranks that can be cut.")
@@ -89,13 +94,14 @@ class Search:
 
     def _quantize(self, base: Recipe, verify_early: bool) -> None:
         bench, policy = self._bench, self._space.strategy.policy
-        earlier = [candidate.recipe for candidate in bench.scored]
+        earlier = [] if bench.journal.keeps_measurements else [candidate.recipe for candidate in bench.scored]
         recipe = self._space.first_recipe(self._graph(base), base)
         if not recipe.changes_layers:
             if base.rewrites:
                 bench.verify(bench.build(base, "rewrites only"))
             return
-        current = bench.build(recipe, "plain int8" if bench.planner.plan(recipe).weights else "half precision")
+        has_integers = bench.remember("has integers", bool, lambda: bool(bench.planner.plan(recipe).weights), recipe)
+        current = bench.build(recipe, "plain int8" if has_integers else "half precision")
         if bench.probe(current) > -float("inf") and bench.goal.wants_speed:
             current = self._without_slow_layers(current)
         if verify_early and not policy:
@@ -136,6 +142,10 @@ class Search:
 
     def _times(self, candidate: Candidate) -> tuple[dict[str, float], dict[str, float], float]:
         """Each layer's milliseconds in float and in the candidate, and the candidate's total."""
+        kind = tuple[dict[str, float], dict[str, float], float]
+        return self._bench.remember("layer times", kind, lambda: self._profiled(candidate), candidate.recipe)
+
+    def _profiled(self, candidate: Candidate) -> tuple[dict[str, float], dict[str, float], float]:
         bench, graph = self._bench, self._graph(candidate.recipe)
         in_float = bench.kernels(bench.in_float(candidate.recipe).artifact)
         quantized = in_float if candidate.error else bench.kernels(candidate.artifact)

@@ -20,6 +20,10 @@ def measure_harms(bench: Workbench, recipe: Recipe, batches: int | None = None) 
     One run per layer measures its present mode. The others follow from the noise that each puts on the layer's own
     output, since the rest of the model passes any small noise on alike.
     """
+    return bench.remember("harms", Harms, lambda: _measured_harms(bench, recipe, batches), recipe, batches)
+
+
+def _measured_harms(bench: Workbench, recipe: Recipe, batches: int | None) -> Harms:
     stage = bench.planner.stage(recipe)
     layers = [layer for layer in stage.model.graph.layers.values() if recipe.mode(layer.name) != "float"]
     batches = batches or int(np.clip(len(bench.samples.probe) // 6, 4, 32))
@@ -28,7 +32,7 @@ def measure_harms(bench: Workbench, recipe: Recipe, batches: int | None = None) 
         choice = recipe.layers[layer.name]
         alone = bench.build(replace(recipe, layers={layer.name: choice}), layer.name, standalone=False)
         harm = min(10 ** (-max(bench.probe(alone, batches), -100) / 10), _RUINED)
-        alone.artifact.delete()
+        alone.discard()
         local = {mode: stage.noise(layer, recipe, mode) for mode in layer.modes_from(choice.mode)}
         # Without a view of its input, assume that the input is as noisy as the weights.
         shares = {mode: 0.5 if mode == "weight_only" and not layer.observable else 1.0 for mode in local}

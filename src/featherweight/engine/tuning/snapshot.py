@@ -10,6 +10,7 @@ from typing import Any
 
 from featherweight.engine.core.errors import InputError, require_version
 from featherweight.engine.core.files import write_text
+from featherweight.engine.core.json_text import parse_json
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.tuning.archive import Files
 from featherweight.engine.tuning.trial import Trial
@@ -81,7 +82,7 @@ class Snapshot:
         if content.startswith(_PICKLE):
             raise InputError(f"{path} is a pickle, as Neural Compressor wrote them, and is not opened. Tune again.")
         try:
-            data = json.loads(content)
+            data = parse_json(content, str(path))
             listed = data["runs"]
             require_version(f"The history {path}", data["version"], SNAPSHOT_VERSION)
             return cls(path, [Run(**run | {"entries": [Entry(**entry) for entry in run["entries"]]}) for run in listed])

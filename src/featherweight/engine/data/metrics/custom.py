@@ -46,7 +46,7 @@ def call_function(function: MetricFunction, name: str, batches: Iterable[Arrays]
     outputs = {output: _joined(pieces.pop(output)) for output in list(pieces)}
     try:
         value = function(outputs, labels)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(
             f"The metric {name} raised {type(error).__name__}: {error}. It is called with a dict of arrays "
             f"({', '.join(outputs)}) and {'None, as there are no labels' if labels is None else 'the labels'}."
