@@ -39,7 +39,10 @@ def decide(workload: Workload, options: argparse.Namespace) -> rules.Standing:
 
 
 def _peers(workload: Workload, options: argparse.Namespace) -> Peers:
-    chosen = recipes(workload.traits, machine.saturates(), options.peer_seconds)
+    from benchmarks.exporters.judge import Judge
+
+    # No file can match an original that does not match itself.
+    chosen = [] if Judge(workload).random else recipes(workload.traits, machine.saturates(), options.peer_seconds)
     return Peers(workload, chosen, calibration_rows=MODELS[workload.name].rows[0])
 
 

@@ -39,7 +39,8 @@ def _headline(standing: Standing) -> list[str]:
         result = "Unchanged: " + " ".join(standing.reason.split()).replace("|", r"\|")
     else:
         result = _result(ours) if ours else "not run"
-    peer = [best.entry.label, _result(best)] if best else ["None beats float", NONE]
+    nobody = "None can count: float differs from itself" if standing.random else "None within budget beats float"
+    peer = [best.entry.label, _result(best)] if best else [nobody, NONE]
     return [model.label, model.exporter, result, *peer, NONE if standing.ratio is None else f"{standing.ratio:.2f}"]
 
 

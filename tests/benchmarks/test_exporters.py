@@ -58,7 +58,7 @@ def test_the_table_has_the_ratio_or_the_reason():
     unchanged = Standing("piper", [runner(2.0, -math.inf)], runner(None, None), "Its outputs\nare random.")
     first, second = tables.headline([compressed, unchanged]).splitlines()[2:]
     assert first.endswith("| 3.00×, 22.0 dB | peer | 2.00×, 21.0 dB | 1.50 |")
-    assert second.endswith("| Unchanged: Its outputs are random. | None beats float | – | 1.00 |")
+    assert second.endswith("| Unchanged: Its outputs are random. | None within budget beats float | – | 1.00 |")
 
 
 def test_sqnr_pools_the_rows_and_takes_the_worst_output():
