@@ -56,6 +56,7 @@ def test_other_encodings_are_never_read_in_silence(table, encoding, texts):
         ("csv", "\ufefftext,label\na b,1\n\ufefftext,label\nc d,0\ne f,1\n"),
         ("csv", "text,label\r\r\na b,TRUE\r\r\nc d,False\r\r\ne f,true\r\r\n"),
         ("csv", "text,label\na b,1\nc d,0\ne f,1\nTotal,2\n"),
+        ("txt", "text\tlabel\r\na b\t1\r\nc d\t0\r\ne f\t1\r\n".encode("utf-16")),
         ("csv", "text;label\na b;1,0\nc d;0,0\ne f;1,0\n"),
         ("json", '[\n {"text": "a b", "label": 1},\n {"text": "c d",\n "label": 0}, {"text": "e f", "label": 1}\n]\n'),
         ("jsonl", '{"text": "a b", "label": 1}\n{"Text": "c d", "LABEL": "0"}\n{"label": true, "text": "e f"}'),
@@ -171,6 +172,7 @@ def test_refusals(table, content, options, message):
     ("content", "suffix", "note"),
     [
         ("text,label\na b,\nc d,\n", "csv", "column 'label' .* is empty"),
+        ("Reviews\ntext,label\na b,1\nc d,0\n", "csv", "above line 2"),
         ("text,stars\na b,4\nc d,5\n", "csv", "no labels .* 'stars'.*--label-column"),
         ('{"text": "a b", "label": 1}\n{"label": 0}', "jsonl", "empty texts .* lines 2"),
     ],

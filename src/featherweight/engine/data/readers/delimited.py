@@ -44,6 +44,8 @@ def parse_delimited(path: Path, request: Request) -> Table:
         rows = _rows(lines, delimiter, path)
     if not rows:
         return Table(str(path), {}, [])
+    if any(line.strip(f" {delimiter}") for line in lines[: rows[0].line - 1]):
+        request.guesses.tell(f"Leaving out what stands above line {rows[0].line} of {path}.")
     limits.COLUMNS.check(len(rows[0].cells), str(path))
     names = [str(position + 1) for position in range(len(rows[0].cells))]
     if has_header := _has_header(rows):
@@ -61,6 +63,13 @@ def parse_delimited(path: Path, request: Request) -> Table:
         elif has_header and name and rows:
             request.guesses.tell(f"Leaving out the column {name!r} of {path}, which is empty.")
     return Table(str(path), columns, [row.line for row in rows], delimiter)
+
+
+def has_tabbed_columns(path: Path, request: Request) -> bool:
+    """Excel saves such a table as .txt."""
+    lines = read_lines(path, request.reading.encoding)[:_SAMPLE_LINES]
+    tabs = Counter(line.strip().count("\t") for line in lines if line.strip())
+    return any(count and rows > 0.7 * tabs.total() for count, rows in tabs.items())
 
 
 @contextmanager

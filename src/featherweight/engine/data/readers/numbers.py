@@ -7,6 +7,7 @@ import re
 import unicodedata
 
 _TRUTH = {"true": "1", "false": "0"}
+_PLAIN = re.compile(r"-?\d+(\.\d*)?", re.ASCII)
 
 
 def _pattern(mark: str, separator: str) -> re.Pattern[str]:
@@ -38,5 +39,7 @@ def is_number(cell: str) -> bool:
 
 def parse_number(cell: str, mark: str) -> float:
     """NaN if it is none."""
+    if mark == "." and _PLAIN.fullmatch(cell):  # nearly every cell is
+        return float(cell)
     text = _tidy(_TRUTH.get(cell.lower(), cell))
     return float(text.translate(_SEPARATORS[mark])) if _FORMS[mark].fullmatch(text) else math.nan
