@@ -40,3 +40,7 @@ DOCUMENT_BYTES = Limit(256_000_000, "bytes in a JSON document", _DAMAGED)
 NESTING = Limit(100, "levels of nesting", _DAMAGED)
 YAML_BYTES = Limit(4_000_000, "bytes in a YAML file", _DAMAGED)
 YAML_VALUES = Limit(1_000_000, "values once its aliases are expanded", "Use fewer aliases of aliases.")
+
+GRAPH_NESTING = Limit(24, "levels of branches, loops and functions", "Check that no function calls itself.")
+GRAPH_NODES = Limit(2_000_000, "nodes once its functions are inlined", "Export repeated steps as a Loop.")
+SPARSE_VALUES = Limit(500_000_000, "values that a sparse tensor stands for", "Save it dense, as external data.")

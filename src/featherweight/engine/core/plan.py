@@ -10,6 +10,7 @@ from typing import get_args
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import write_text
 from featherweight.engine.core.graph import Mode
+from featherweight.engine.core.json_text import read_json
 from featherweight.engine.core.observers import OBSERVERS
 from featherweight.engine.core.recipe import Recipe, Rescaling, Rewrite, Rounding
 from featherweight.engine.core.scheme import Grid
@@ -67,7 +68,7 @@ class Plan:
     @classmethod
     def load(cls, path: Path) -> Plan:
         try:
-            data = json.loads(path.read_bytes())
+            data = read_json(path)
             version = data["version"]
             if version == PLAN_VERSION:
                 recipe = _checked(Recipe.from_dict(data["recipe"]))
@@ -76,6 +77,8 @@ class Plan:
                 return cls(data["source"], data["target"], recipe, rewrites, dict(data["weights"]), activations)
         except OSError as error:
             raise InputError(f"Cannot read the plan {path}: {error.strerror}.") from error
+        except InputError:
+            raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"Expected the plan.json of an earlier run, but {path} is not one: {error!r}.") from error
         raise InputError(

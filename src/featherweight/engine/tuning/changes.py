@@ -126,7 +126,8 @@ class Changes:
         if self._labelled and accuracy < min(chance + luck, (1 + chance) / 2):
             yield (
                 f"The original gets {accuracy:.1%} of the labels right, no better than chance ({chance:.1%}). The "
-                "labels' numbering or the preprocessing is probably wrong, so the budget protects little."
+                "labels' numbering or the preprocessing is probably wrong, so the budget protects little. Check "
+                "--classes, and for images --mean, --std, --resize and --color."
             )
         elif len(self._answered) == 1:
             yield (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +13,14 @@ from featherweight.engine.tuning.workbench import Workbench
 
 Harms = dict[str, dict[Mode, float]]
 _RUINED = 1e6
+# Each run costs as much as the model is large, so a run for every layer would take the square of that.
+_MOST_RUNS = 100
 
 
 def measure_harms(bench: Workbench, recipe: Recipe, batches: int | None = None) -> Harms:
     """Output noise power over signal power, by layer, for its mode in the recipe and each gentler one.
 
-    One run per layer measures its present mode. The others follow from the noise that each puts on the layer's own
+    One run per layer, or per group of them, measures its present mode. The others follow from the noise that each puts on the layer's own
     output, since the rest of the model passes any small noise on alike.
     """
     return bench.remember("harms", Harms, lambda: _measured_harms(bench, recipe, batches), recipe, batches)
@@ -25,18 +28,42 @@ def measure_harms(bench: Workbench, recipe: Recipe, batches: int | None = None) 
 
 def _measured_harms(bench: Workbench, recipe: Recipe, batches: int | None) -> Harms:
     stage = bench.planner.stage(recipe)
-    layers = [layer for layer in stage.model.graph.layers.values() if recipe.mode(layer.name) != "float"]
+    layers = {name: layer for name, layer in stage.model.graph.layers.items() if recipe.mode(name) != "float"}
     batches = batches or int(np.clip(len(bench.samples.probe) // 6, 4, 32))
     harms: Harms = {}
-    for layer in bench.progress.track(layers, "Measuring each layer's harm", len(layers)):
-        choice = recipe.layers[layer.name]
-        alone = bench.build(replace(recipe, layers={layer.name: choice}), layer.name, standalone=False)
-        harm = min(10 ** (-max(bench.probe(alone, batches), -100) / 10), _RUINED)
-        alone.discard()
-        local = {mode: stage.noise(layer, recipe, mode) for mode in layer.modes_from(choice.mode)}
-        # Without a view of its input, assume that the input is as noisy as the weights.
-        shares = {mode: 0.5 if mode == "weight_only" and not layer.observable else 1.0 for mode in local}
-        present = max(local[choice.mode], 1e-30)
-        harms[layer.name] = {mode: harm * min(noise / present, shares[mode]) for mode, noise in local.items()}
-        harms[layer.name][choice.mode] = harm
+    with bench.progress.task("Measuring each layer's harm", min(len(layers), _MOST_RUNS)) as advance:
+
+        def measure(names: Sequence[str]) -> float:
+            only = replace(recipe, layers={name: recipe.layers[name] for name in names})
+            alone = bench.build(only, names[0], standalone=False)
+            harm = min(10 ** (-max(bench.probe(alone, batches), -100) / 10), _RUINED)
+            alone.discard()
+            advance(1)
+            return harm
+
+        groups = measure_in_groups(list(layers), measure, _MOST_RUNS)
+    for names, harm in groups.items():
+        local = {x: {m: stage.noise(layers[x], recipe, m) for m in layers[x].modes_from(recipe.mode(x))} for x in names}
+        present = {name: max(local[name][recipe.mode(name)], 1e-30) for name in names}
+        for name in names:
+            own = harm * present[name] / sum(present.values())
+            # Without a view of its input, assume that the input is as noisy as the weights.
+            most = {mode: 0.5 if mode == "weight_only" and not layers[name].observable else 1.0 for mode in local[name]}
+            harms[name] = {mode: own * min(noise / present[name], most[mode]) for mode, noise in local[name].items()}
+            harms[name][recipe.mode(name)] = own
+    return harms
+
+
+def measure_in_groups(
+    names: Sequence[str], measure: Callable[[Sequence[str]], float], runs: int
+) -> dict[tuple[str, ...], float]:
+    """Each alone if the runs allow. Otherwise in groups of neighbours, of which the worst is halved again and again."""
+    count = len(names) if len(names) <= runs else runs // 2
+    groups = [tuple(names[len(names) * i // count : len(names) * (i + 1) // count]) for i in range(count)]
+    harms = {group: measure(group) for group in groups}
+    for _ in range((runs - count) // 2):
+        if (worst := max((x for x in harms if len(x) > 1), key=harms.__getitem__, default=None)) is None:
+            break
+        del harms[worst]
+        harms |= {half: measure(half) for half in (worst[: len(worst) // 2], worst[len(worst) // 2 :])}
     return harms

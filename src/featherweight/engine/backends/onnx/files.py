@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from featherweight.engine.backends.onnx.external import external_tensors, locate_weights
-from featherweight.engine.backends.onnx.outline import check_extent, nested_too_deeply
+from featherweight.engine.backends.onnx.outline import check_extent
 from featherweight.engine.backends.onnx.protos import to_ir, to_proto
+from featherweight.engine.core import limits
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import copy_file
 from featherweight.engine.core.roles import Artifact
@@ -38,7 +40,8 @@ def read_model(path: Path) -> tuple[ir.Model, Artifact]:
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror}.") from error
     except DecodeError as error:
-        raise nested_too_deeply(path) if "depth" in str(error).lower() else damaged from error
+        limits.GRAPH_NESTING.check(math.inf if "depth" in str(error).lower() else 0, str(path))  # protobuf's own limit
+        raise damaged from error
     if not proto.graph.output:
         raise InputError(f"Expected an ONNX model, but {path} holds no graph with outputs. Export it again.")
     check_extent(proto, path)

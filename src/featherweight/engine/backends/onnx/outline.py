@@ -7,16 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from featherweight.engine.core.errors import InputError
-
-DEEPEST, MOST_NODES = 24, 2_000_000
-
-
-def nested_too_deeply(path: Path) -> InputError:
-    return InputError(
-        f"Expected branches, loops and functions to nest at most {DEEPEST} deep, but those of {path} go deeper, "
-        "or a function calls itself. Export the model with less nesting."
-    )
+from featherweight.engine.core import limits
 
 
 def check_extent(model: onnx.ModelProto, path: Path) -> None:
@@ -25,8 +16,7 @@ def check_extent(model: onnx.ModelProto, path: Path) -> None:
     known: dict[tuple[tuple[str, str, str], int], int] = {}
 
     def count(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
-        if depth > DEEPEST:
-            raise nested_too_deeply(path)
+        limits.GRAPH_NESTING.check(depth, str(path))
         total = 0
         for node in nodes:
             total += 1 + sum(count(graph.node, depth + 1) for graph in _subgraphs(node))
@@ -36,11 +26,7 @@ def check_extent(model: onnx.ModelProto, path: Path) -> None:
                 total += known[key, depth]
         return total
 
-    if (nodes := count(model.graph.node, 0)) > MOST_NODES:
-        raise InputError(
-            f"Expected at most {MOST_NODES:,} nodes, but {path} has {nodes:,} once its functions are inlined. "
-            "Export repeated steps as a Loop."
-        )
+    limits.GRAPH_NODES.check(count(model.graph.node, 0), str(path))
 
 
 def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

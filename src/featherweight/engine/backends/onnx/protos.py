@@ -11,10 +11,9 @@ import onnx
 import onnx_ir as ir
 from onnx import numpy_helper
 
-from featherweight.engine.core.errors import InputError
+from featherweight.engine.core import limits
 
 _MAP_TYPE = "featherweight.map_type"
-_MOST_SPARSE_VALUES = 500_000_000
 
 
 def to_ir(proto: onnx.ModelProto, *, keep: bool = False) -> ir.Model:
@@ -63,11 +62,7 @@ def _holds_maps(kind: onnx.TypeProto) -> bool:
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     """As the runtime makes it when it loads the model."""
     name, shape = sparse.values.name, tuple(sparse.dims)
-    if math.prod(shape) > _MOST_SPARSE_VALUES:
-        raise InputError(
-            f"Expected a sparse tensor to stand for at most {_MOST_SPARSE_VALUES:,} values, but {name} has the shape "
-            f"{list(shape)}. Save it dense, as external data."
-        )
+    limits.SPARSE_VALUES.check(math.prod(shape), f"The tensor {name}")
     values, places = (ir.serde.deserialize_tensor(part).numpy() for part in (sparse.values, sparse.indices))
     dense = np.zeros(shape, values.dtype)
     dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), shape)] = values
