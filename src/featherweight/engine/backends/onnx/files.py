@@ -75,6 +75,15 @@ def spill_weights(model: ir.Model, folder: Path) -> None:
             value.const_value = external
 
 
+def weight_files(folder: Path) -> set[Path]:
+    return set(folder.glob("*.weights"))
+
+
+def borrowed_files(model: ir.Model) -> set[Path]:
+    tensors = (value.const_value for value in _initializers(model))
+    return {Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+
+
 def write_borrowing(model: ir.Model, folder: Path) -> Artifact:
     path = folder / f"{uuid.uuid4().hex}.onnx"
     onnx.save(to_proto(model), path, format="protobuf")

@@ -59,7 +59,11 @@ class OnnxModel:
         libraries: Sequence[Path] = (),
     ) -> OnnxModel:
         """`example` is one batch, best with more than one row: rewrites tell axes apart by their real sizes."""
-        return cls(normalize(files.read_model(path)[0], scratch), example, scratch, standard_ops, forms, libraries)
+        earlier = files.weight_files(scratch)
+        model = normalize(files.read_model(path)[0], scratch)
+        for file in files.weight_files(scratch) - earlier - files.borrowed_files(model):
+            file.unlink()  # every weight in it was transposed or folded
+        return cls(model, example, scratch, standard_ops, forms, libraries)
 
     @property
     def signature(self) -> Signature:
@@ -81,7 +85,7 @@ class OnnxModel:
                     "Leave out --standard-ops, or take the rewrite out of the plan's recipe."
                 )
             model = current._traced_copy()
-            if catalogue.apply_rewrite(Editor(model), rewrite, store):
+            if catalogue.apply_rewrite(Editor(model, self._scratch), rewrite, store):
                 remove_dead_code(model)
                 files.spill_weights(model, self._scratch)
                 current = OnnxModel(
