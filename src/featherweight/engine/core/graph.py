@@ -78,6 +78,8 @@ class Layer:
     """Which ends it is of the model's convolutions and matrix products, in execution order."""
     source_types: tuple[str, ...] = ()
     """What else than `op` its type is called in the user's model."""
+    in_body: bool = False
+    """Whether it is inside a branch or a loop."""
 
     @property
     def parameters(self) -> int:

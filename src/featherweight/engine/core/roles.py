@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.plan import Plan
@@ -65,6 +65,14 @@ class Format(Protocol):
 
     def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
         """Writes the model quantized as planned, to a scratch folder. Unless `standalone`, it may borrow weights."""
+
+
+@runtime_checkable
+class Branching(Protocol):
+    """A `Format` whose layers may lie in branches and loops."""
+
+    def reached_by(self, batches: Callable[[], Iterable[Arrays]]) -> Format:
+        """The same model, in which those layers can be observed that some of the batches get to."""
 
 
 class Session(Protocol):

@@ -58,7 +58,7 @@ class Factorer:
         self, model: Format, layers: Iterable[Layer], batches: Batches, store: TensorStore, progress: Progress
     ) -> None:
         self._model, self._batches, self._store, self._progress = model, batches, store, progress
-        dense = (x for x in layers if x.observable and x.shape[0] == 1 and len(ranks(x)) > 1)
+        dense = (x for x in layers if x.observable and not x.in_body and x.shape[0] == 1 and len(ranks(x)) > 1)
         self.layers = {f"{layer.name}/rank": layer for layer in dense}
 
     def dial(self, name: str) -> Dial:

@@ -10,7 +10,7 @@ from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe, Rewrite
-from featherweight.engine.core.roles import Artifact, Format
+from featherweight.engine.core.roles import Artifact, Branching, Format
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
 from featherweight.engine.methods.calibration import Batches
@@ -39,6 +39,7 @@ class Planner:
         self._dials: dict[tuple[Rewrite, ...], Dials] = {}
         self._cuts: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
         self._source, self._batches, self._target, self._progress = source, batches, target, progress
+        model = model.reached_by(batches.read) if isinstance(model, Branching) else model
         self._stages: dict[tuple[Rewrite, ...], Stage] = {(): Stage(model, (), batches, target, store, progress)}
         self._rescalings: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
         self._adopted: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}

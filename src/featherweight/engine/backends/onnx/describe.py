@@ -113,6 +113,7 @@ def _layer(node: ir.Node, in_main_graph: bool, standard_ops: bool) -> Layer:
         modes=(*integer_modes, "weight_only", "float"),
         restriction=restriction,
         source_names=tuple(source_names),
+        in_body=not in_main_graph,
         positions=math.prod(sizes or ()) // (sizes[-1] if sizes and kind == "recurrent" else shape[0] * shape[1]) or 1,
         aliases=frozenset(item.name for item in (*named, operand(node, weight_inputs(node)[0])) if item.name),
     )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from featherweight.engine.backends.onnx import files
+from featherweight.engine.backends.onnx.bodies import BodyLog, mark_reached, watchable_products
 from featherweight.engine.backends.onnx.describe import describe
 from featherweight.engine.backends.onnx.edit import Editor, name_of, remove_dead_code
 from featherweight.engine.backends.onnx.forms import FORMS
@@ -76,6 +78,15 @@ class OnnxModel:
     def optional_rewrites(self) -> Sequence[OptionalRewrite]:
         return catalogue.STANDARD + (() if self._standard_ops else catalogue.RUNTIME_SPECIFIC)
 
+    def reached_by(self, batches: Callable[[], Iterable[Arrays]]) -> OnnxModel:
+        if not watchable_products(self._model.graph):
+            return self
+        marked = copy.copy(self)
+        marked._model = self._model.clone()
+        vars(marked).pop("graph", None)
+        mark_reached(marked._model, lambda tensors: self.stream(tensors, batches()))
+        return marked
+
     def rewritten(self, rewrites: Sequence[Rewrite], store: TensorStore) -> OnnxModel:
         current = self
         for rewrite in rewrites:
@@ -101,20 +112,21 @@ class OnnxModel:
             return
         batches, values = chain([first], batches), {x.name: x for node in model.graph for x in node.outputs}
         inner = [values[name] for name in dict.fromkeys(tensors) if name in values and name not in first]
-        if not inner:
+        log = BodyLog(model, tensors)
+        if not inner and not log.outputs:
             yield from batches
             return
-        model.graph.outputs[:] = inner
+        model.graph.outputs[:] = inner + log.outputs
         for name in values.keys() & first.keys():
             _take_as_input(Editor(model), values[name], first[str(name)])
-        inputs = [name_of(value) for value in model.graph.inputs]
+        inputs = [name_of(value) for value in model.graph.inputs if not value.is_initializer()]
         remove_dead_code(model)
         artifact = files.write_borrowing(model, self._scratch)
         try:
             session = open_for_reading(artifact.path, optimize=True, libraries=self._libraries)
         finally:
             artifact.delete()
-        yield from ordered_map(lambda batch: batch | session.run({x: batch[x] for x in inputs}), batches)
+        yield from ordered_map(lambda batch: batch | log.read(session.run({x: batch[x] for x in inputs})), batches)
 
     def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
         model = self._model.clone()

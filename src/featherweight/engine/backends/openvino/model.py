@@ -49,5 +49,5 @@ def _static_only(layer: Layer) -> Layer:
     modes = tuple(mode for mode in layer.modes if mode != "dynamic")
     if modes[0] != "weight_only" or layer.kind == "embedding":
         return replace(layer, modes=modes)
-    reason = "for OpenVINO, only convolutions and matrix products outside branches and loops become static int8"
+    reason = "for OpenVINO, only convolutions and matrix products whose ranges were observed become static int8"
     return replace(layer, modes=modes, restriction=reason)
