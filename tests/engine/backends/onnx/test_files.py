@@ -152,7 +152,8 @@ def test_sparse_weights_are_quantized(tmp_path):
 
 def test_a_classifier_keeps_its_maps_and_its_labels_as_text(tmp_path):
     text = """g (float[batch, 64] x) => (string[batch] name, seq(map(string, float)) chances) {
-        a = MatMul (x, w1)  b = Relu (a)  c = MatMul (b, w2)  p = Softmax (c)  best = ArgMax <axis = 1, keepdims = 0> (p)
+        a = MatMul (x, w1)  b = Relu (a)  c = MatMul (b, w2)  p = Softmax (c)
+        best = ArgMax <axis = 1, keepdims = 0> (p)
         name = ai.onnx.ml.LabelEncoder <keys_int64s = [0, 1, 2], values_strings = ["x", "y", "z"]> (best)
         chances = ai.onnx.ml.ZipMap <classlabels_strings = ["x", "y", "z"]> (p)
     }"""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -131,15 +132,19 @@ class OnnxModel:
     def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
         model = self._model.clone()
         static = {name for name in plan.weights if plan.recipe.mode(name) == "static"}
-        quantize_model(model, place(self.graph, static), plan, store)
+        quantize_model(model, place(self.graph, static), plan, store, self._scratch)
         halve_layers(Editor(model), plan.recipe)
         for form in self._forms:
             FORMS[form](Editor(model))
         remove_dead_code(model)
-        if standalone:
-            apart = files.weight_bytes(self._model) > files.SINGLE_FILE_LIMIT
-            return files.write_standalone(model, self._scratch / f"{uuid.uuid4().hex}.onnx", apart=apart)
-        return files.write_borrowing(model, self._scratch)
+        own = files.borrowed_files(model) - files.borrowed_files(self._model)
+        if not standalone:
+            return replace(files.write_borrowing(model, self._scratch), side_files=tuple(own))
+        apart = files.weight_bytes(self._model) > files.SINGLE_FILE_LIMIT
+        artifact = files.write_standalone(model, self._scratch / f"{uuid.uuid4().hex}.onnx", apart=apart)
+        for file in own:
+            file.unlink()
+        return artifact
 
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
