@@ -12,11 +12,15 @@ import psutil
 import pytest
 
 from benchmarks.kills import Rig, kill_and_resume
-from featherweight import InputError
+from featherweight import InputError, PostTrainingQuantConfig
+from featherweight.config import TuningCriterion
 from featherweight.engine.backends.isolation.runtime import Worker, with_sessions
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import RuntimeCrash, RuntimeFailure
+from featherweight.engine.tuning.workbench import Workbench
+from featherweight.quantization import fit
 from tests import graphs
+from tests.doors import builders
 from tests.faults.searches import compress
 
 # In every process of the run: a real fault in native code, some way into the rows of a model that has the operator.
@@ -102,6 +106,19 @@ def test_a_program_that_cannot_start_a_child_runs_the_runtime_itself(monkeypatch
     monkeypatch.setattr("featherweight.engine.backends.isolation.runtime._idle", [])
     monkeypatch.setattr(sys, "frozen", True, raising=False)
     assert compress(graphs.mlp(), None, resume=False).report.compressed
+
+
+def test_a_candidate_that_crashed_is_not_given_to_an_evaluator(monkeypatch):
+    def outputs(self, artifact, batches, outputs=Workbench.outputs):
+        if b"QuantizeLinear" in artifact.path.read_bytes():
+            with_sessions(self.isolated, [artifact.path], 1, lambda sessions: os.abort())
+        return outputs(self, artifact, batches)
+
+    monkeypatch.setattr(Workbench, "outputs", outputs)
+    scored, conf = [], PostTrainingQuantConfig(quant_level=1, tuning_criterion=TuningCriterion("basic", max_trials=1))
+    loader = builders.Loader(builders.normal(8, builders.WIDTH))
+    assert fit(builders.mlp(), conf, loader, eval_func=lambda model: scored.append(model) or 1.0) is None
+    assert len(scored) == 1
 
 
 def raising():

@@ -214,3 +214,16 @@ def test_the_time_limit_is_for_all_runs_together_and_a_longer_one_goes_on(tmp_pa
     assert "is finished" in watcher.notes[0]
     report = compress(case, tmp_path, time_limit="2h").report
     assert report.stopped is None and lines(tmp_path)[:2] == seen != lines(tmp_path)
+
+
+def test_a_trial_is_kept_if_ctrl_c_comes_while_its_files_are_copied(tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("featherweight.engine.tuning.checkpoint.copy_into", interrupted)
+    case = graphs.mlp()
+    assert compress(case, tmp_path).report.stopped == "it was interrupted"
+    (line,) = lines(tmp_path)
+    compress(case, tmp_path)
+    assert lines(tmp_path)[0] == line

@@ -152,3 +152,13 @@ def test_a_bad_checkpoint(files, spoil, message):
     spoil(block, symbol, symbol.with_name("net-0012.params"))
     with pytest.raises(InputError, match=message):
         featherweight.compress(symbol, rows)
+
+
+def test_both_searches_are_resumed(files, tmp_path):
+    (_, symbol, rows), out = files, tmp_path / "out"
+    arguments = "compress", symbol, "--data", rows, "--goal", "size", "--out", out, "--resume"
+    assert run(*arguments).exit_code == 0
+    before = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    again = run(*arguments)
+    assert again.exit_code == 0 and again.output.count("nothing to resume") == 2, again.output
+    assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == before

@@ -142,6 +142,7 @@ def _search(job: Job, worker: Worker) -> tuple[Workbench, Findings]:
             findings.stopped = _reason_to_stop(error, bench, job.progress)
             if findings.stopped is None:
                 raise
+    bench.save()
     bench.discard_all_but()  # which leaves room for the closing measurements
     findings.warnings += search.warnings
     findings.slower, findings.replayed = search.slower, job.recipe is not None

@@ -53,7 +53,7 @@ class OutputFolder:
                 files = sorted((x for x in staging.rglob("*") if x.is_file()), key=_moving_order)
                 for file in files:
                     flush_to_disk(file)
-                    (self.path / file.relative_to(staging)).parent.mkdir(exist_ok=True)
+                    (self.path / file.relative_to(staging)).parent.mkdir(parents=True, exist_ok=True)
                 old = [*(self.path / x for x in _RESULT), *_frontier_files(self.path)] if replaces_result else []
                 for file in sorted([*old, *(self.path / x for x in withdrawn)], key=_moving_order, reverse=True):
                     file.unlink(missing_ok=True)
@@ -86,7 +86,9 @@ class OutputFolder:
 
 
 def _moving_order(file: Path) -> tuple[bool, ...]:
-    return file.name == MODEL, file.suffix == ".onnx" or file.name.endswith("-symbol.json"), file.name == REPORT
+    """A file by which a model is opened comes after those that it needs."""
+    is_model = file.name.endswith((".onnx", "-symbol.json", "model.safetensors"))
+    return file.name == MODEL, is_model, file.name == REPORT
 
 
 def _frontier_files(folder: Path) -> list[Path]:

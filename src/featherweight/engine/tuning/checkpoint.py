@@ -77,13 +77,15 @@ class Checkpoint(Journal):
     def save(
         self, trial: Trial | None, judgement: Judgement | None, best: Candidate | None, others: Sequence[Candidate]
     ) -> None:
-        kept = None
-        with self._forgiving():
-            wanted = {str(x.trial): self._copy(x, with_arrays=x is best) for x in {*others, *([best] if best else ())}}
-            kept = wanted | {x: self.kept[x] for x in self.kept.keys() & {EXPORT, *([] if judgement else [TRAINED])}}
-        self._file.lines.append(Line(self._elapsed, trial=trial, judgement=judgement, kept=kept))
-        self._commit(kept)
-        self._has_unsaved_files = not self._file.is_current
+        kept, names = None, self.kept.keys() & {EXPORT, *([] if judgement else [TRAINED])}
+        try:
+            with self._forgiving():
+                copies = {str(x.trial): self._copy(x, with_arrays=x is best) for x in {best, *others} if x}
+                kept = copies | {name: self.kept[name] for name in names}
+        finally:  # without its files, the trial waits for the next call
+            self._file.lines.append(Line(self._elapsed, trial=trial, judgement=judgement, kept=kept))
+            self._commit(kept)
+            self._has_unsaved_files = not self._file.is_current
 
     def hold(self, plan: Plan, store: TensorStore) -> None:
         if TRAINED not in self.kept:

@@ -100,6 +100,10 @@ class Workbench:
                 self._enter(candidate)
             else:
                 self._replayed[digest_of([trial.description, candidate.recipe])] = trial.number
+        self.save()
+
+    def save(self) -> None:
+        """Has the journal catch up, as it must after a resume, a full disk or an interruption."""
         self.journal.save(None, None, self.best, self.frontier)
 
     def remember(self, what: str, kind: Any, compute: Callable[[], Value], *about: object) -> Value:
