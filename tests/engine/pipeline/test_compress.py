@@ -138,3 +138,11 @@ def test_a_plan_is_applied_even_if_it_is_no_faster(tmp_path):
     again = compress(graphs.mlp(seed=1), goal="speed", plan=tmp_path / "plan.json")
     assert precisions(again) == precisions(first)
     assert len(again.report.trials) == 1
+
+
+@pytest.mark.parametrize(("floor", "refined"), [(20, False), (60, True)])
+def test_a_huge_model_gets_the_slow_methods_only_if_the_budget_needs_them(monkeypatch, floor, refined):
+    monkeypatch.setattr("featherweight.engine.tuning.search._HUGE", 1000)
+    case = graphs.mlp()
+    trials = featherweight.compress(case.proto, case.rows, goal="size", min_score=floor).report.trials
+    assert any("error-compensating" in trial.description for trial in trials) == refined

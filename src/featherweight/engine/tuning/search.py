@@ -29,6 +29,8 @@ _MINOR = 0.02
 # Static ranges clip what calibration never saw, so each dB that they lose must buy this much speed.
 _SPEED_PER_DB = 0.01
 _BEYOND_REWRITES = 2
+# With this many weights the methods take far longer than all else, so they wait until the budget needs them.
+_HUGE = 250_000_000
 
 
 class Search:
@@ -104,13 +106,16 @@ class Search:
         current = bench.build(recipe, "plain int8" if has_integers else "half precision")
         if bench.probe(current) > -float("inf") and bench.goal.wants_speed:
             current = self._without_slow_layers(current)
-        if verify_early and not policy:
+        is_huge = not policy and sum(layer.parameters for layer in self._graph(base).layers.values()) > _HUGE
+        if is_huge or (verify_early and not policy):
             bench.verify(current)
         else:
             bench.record(current)
         if len(earlier) > verify_early:
             # Other calibration rows could tip a choice of methods, which would make every trial a new one.
             refined = bench.build(replace(earlier[-1], rewrites=base.rewrites, layers=current.recipe.layers), "")
+        elif is_huge and current.passed and not self._space.tries_cuts:
+            refined = current
         else:
             refined = choose_methods(bench, self._space, current)
         if refined is not current:

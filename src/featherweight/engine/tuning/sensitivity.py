@@ -20,8 +20,8 @@ _MOST_RUNS = 100
 def measure_harms(bench: Workbench, recipe: Recipe, batches: int | None = None) -> Harms:
     """Output noise power over signal power, by layer, for its mode in the recipe and each gentler one.
 
-    One run per layer, or per group of them, measures its present mode. The others follow from the noise that each puts on the layer's own
-    output, since the rest of the model passes any small noise on alike.
+    One run per layer, or per group of them, measures its present mode. The others follow from the noise that each puts
+    on the layer's own output, since the rest of the model passes any small noise on alike.
     """
     return bench.remember("harms", Harms, lambda: _measured_harms(bench, recipe, batches), recipe, batches)
 
