@@ -6,14 +6,15 @@ python -m benchmarks.random_graphs [FIRST] [COUNT] [--whole-every N]
 from __future__ import annotations
 
 import argparse
+import math
 import statistics
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.graph_kinds.check import Outcome, check_by_hand, check_compress
+from benchmarks.graph_kinds.check import INT8_DB, Outcome, check_compress, check_recipe
 from benchmarks.graph_kinds.generate import random_graph
 
 
@@ -23,29 +24,37 @@ def main() -> int:
     parser.add_argument("count", type=int, nargs="?", default=2000)
     parser.add_argument("--whole-every", type=int, default=50, help="every Nth seed also goes through compress")
     args = parser.parse_args()
-    passed: dict[str, list[Outcome]] = {check_by_hand.__name__: [], check_compress.__name__: []}
-    failed: Counter[str] = Counter()
+    results: dict[str, list[Outcome | None]] = {"with a fixed recipe": [], "through compress": []}
     for seed in range(args.first, args.first + args.count):
-        for check in (check_by_hand, check_compress)[: 1 + (seed % args.whole_every == 0)]:
-            try:
-                with tempfile.TemporaryDirectory() as folder:
-                    passed[check.__name__].append(outcome := check(seed, Path(folder)))
-                if outcome.is_unchanged:
-                    print(f"Seed {seed} came back unchanged", flush=True)
-            except Exception as error:
-                failed[check.__name__] += 1
-                made = random_graph(seed).settings
-                about = f"opset {made.opset}, {made.dtype.__name__}, {' '.join(made.kinds)}"
-                print(f"Seed {seed} ({about}) fails {check.__name__}: {error!r:.400}", flush=True)
-    for name, outcomes in passed.items():
-        scores = [outcome.sqnr_db for outcome in outcomes if not outcome.is_unchanged] or [float("nan")]
-        unchanged = sum(outcome.is_unchanged for outcome in outcomes)
+        results["with a fixed recipe"].append(outcome := _attempt(check_recipe, seed))
+        if is_noisy := outcome is not None and outcome.sqnr_db < INT8_DB:
+            print(f"Seed {seed} is under {INT8_DB} dB with every layer in int8, and goes through compress", flush=True)
+        if is_noisy or seed % args.whole_every == 0:
+            results["through compress"].append(_attempt(check_compress, seed))
+    for name, outcomes in results.items():
+        passed = [outcome for outcome in outcomes if outcome]
+        scores = [outcome.sqnr_db for outcome in passed if not outcome.is_unchanged] or [math.nan]
+        unchanged = sum(outcome.is_unchanged for outcome in passed)
         print(
-            f"{name}: {len(outcomes)} passed ({unchanged} unchanged), {failed[name]} failed;"
-            f" SQNR from {min(scores):.1f} dB, median {statistics.median(scores):.1f}"
+            f"{len(passed)} of {len(outcomes)} passed {name}, {unchanged} of them unchanged. "
+            f"SQNR from {min(scores):.1f} dB, median {statistics.median(scores):.1f}."
         )
     print(f"{time.process_time():.0f} s of CPU time")
-    return int(bool(failed))
+    return int(any(None in outcomes for outcomes in results.values()))
+
+
+def _attempt(check: Callable[[int, Path], Outcome], seed: int) -> Outcome | None:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            outcome = check(seed, Path(folder))
+    except Exception as error:
+        made = random_graph(seed).settings
+        about = f"opset {made.opset}, {made.dtype.__name__}, {' '.join(made.kinds)}"
+        print(f"Seed {seed} ({about}) fails {check.__name__}: {error!r:.400}", flush=True)
+        return None
+    if outcome.is_unchanged:
+        print(f"Seed {seed} came back unchanged", flush=True)
+    return outcome
 
 
 if __name__ == "__main__":

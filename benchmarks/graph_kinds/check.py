@@ -26,6 +26,8 @@ from featherweight.engine.tuning.space import Space
 Arrays = dict[str, np.ndarray]
 
 EXACT_DB, INT8_DB = 80, 20
+# With every layer in int8 a graph may be noisier than that. The search must then find a model that is not.
+UNSEARCHED_DB = 12
 # Float16 rounds after each node, and in a quantized part one flipped rounding is a whole step.
 ROUNDED_DB = 35
 INTEGER_SHARE = 0.9
@@ -41,11 +43,11 @@ class Outcome:
     is_unchanged: bool = False
 
 
-def check_by_hand(seed: int, folder: Path) -> Outcome:
+def check_recipe(seed: int, folder: Path) -> Outcome:
     """Quantizes every layer, with methods that the seed chooses and no search to hide a fault."""
     graph, rng = random_graph(seed), np.random.default_rng(seed)
     judge, size = _Judge(graph, folder), graph.sizes.get("batch", 2)
-    batches = _batches(graph.rows(24 if size == 1 else 48, 0), size if size < 2 or graph.sizes.get("batch") else 2)
+    batches = _batches(graph.rows(24 if size == 1 else 48, 0), size)
     model, store = OnnxModel.load(judge.source, batches[0], folder), TensorStore(folder / "store")
     planner = Planner(model, "", Batches(len(batches), lambda: batches), resolve_target(None), store, Progress())
 
@@ -62,7 +64,7 @@ def check_by_hand(seed: int, folder: Path) -> Outcome:
     )
     is_rounded = graph.settings.dtype is np.float16 or "quantized_before" in graph.settings.kinds
     judge.require(written(replace(recipe, layers={})), ROUNDED_DB if is_rounded else EXACT_DB, "in float")
-    sqnr = judge.require(path := written(recipe), INT8_DB, "in int8")
+    sqnr = judge.require(path := written(recipe), UNSEARCHED_DB, "in int8")
     assert (share := _integer_share(path)) >= INTEGER_SHARE, f"only {share:.0%} of the weights are integers"
     assert (left := judge.float_kernels()) <= graph.settings.float_kernels, f"{left} layers run in float"
     return Outcome(sqnr)
