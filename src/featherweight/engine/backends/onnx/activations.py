@@ -37,7 +37,7 @@ def quantize_activations(editor: Editor, placement: Placement, quantizers: dict[
             # It would likewise move any pool there to the integer kernel.
             is_layer = op(node) in ("Conv", "ConvTranspose", "MatMul")
             if node.name not in placement.integer_nodes and (is_layer or is_float_only_pool(node)):
-                restored = _barrier(editor, restored)
+                restored = editor.barrier(restored)
             node.replace_input_with(index, restored)
         if everyone and value.is_graph_output():
             editor.replace(value, editor.after(quantize).add("DequantizeLinear", integers, *grid))
@@ -45,7 +45,13 @@ def quantize_activations(editor: Editor, placement: Placement, quantizers: dict[
 
 
 def keep_apart_from_reader(editor: Editor, product: ir.Value) -> None:
-    """The runtime runs a product in float if it can join it to a ReLU that no quantizer follows, or to a sum."""
+    """The runtime runs a product in float if it can join it to a ReLU that no quantizer follows, or to a sum.
+
+    It does so too if a quantizer is only one of its readers.
+    """
+    if product.is_graph_output() or len(product.uses()) > 1:
+        for quantize in [node for node in product.consumers() if op(node) == "QuantizeLinear"]:
+            quantize.replace_input_with(0, editor.before(quantize).barrier(product))
     if (reader := only_reader(product)) is None:
         return
     # It moves a Transpose out of the way first.
@@ -53,9 +59,4 @@ def keep_apart_from_reader(editor: Editor, product: ir.Value) -> None:
     joins_sum = op(reader) in ("Add", "Transpose") and op(product.producer()) == "MatMul" and is_matrix
     joins_relu = op(reader) == "Relu" and op(only_reader(reader.outputs[0])) != "QuantizeLinear"
     if joins_sum or joins_relu or op(reader) == "Clip":
-        reader.replace_input_with(reader.inputs.index(product), _barrier(editor.before(reader), product))
-
-
-def _barrier(editor: Editor, value: ir.Value) -> ir.Value:
-    """A copy that the runtime's optimizer does not see through, as it does an Identity."""
-    return editor.add("Sum", value)
+        reader.replace_input_with(reader.inputs.index(product), editor.before(reader).barrier(product))

@@ -210,6 +210,10 @@ class Editor:
     def add(self, operator: str, *inputs: ir.Value | None, name: str | None = None, **attributes: Any) -> ir.Value:
         return self.node(operator, *inputs, name=name, **attributes).outputs[0]
 
+    def barrier(self, value: ir.Value) -> ir.Value:
+        """A copy that the runtime's optimizer does not see through, as it does an Identity."""
+        return self.add("Sum", value)
+
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Puts a value that was just made in the place of another, under its name."""
         name, old.name = old.name, self.fresh("replaced")

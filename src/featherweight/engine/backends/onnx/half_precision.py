@@ -44,6 +44,8 @@ def widen_half_precision(editor: Editor) -> None:
     for value in graph.inputs:
         if value.dtype == HALF:
             uses, widened = list(value.uses()), editor.at_start(graph).add("Cast", value, to=SINGLE)
+            if any(op(node) in ("ReduceMean", "Pow") for node, _ in uses):
+                widened = editor.barrier(widened)  # the runtime would join the Cast to a norm, with the wrong types
             widened.type, widened.shape = ir.TensorType(SINGLE), value.shape
             for node, index in uses:
                 node.replace_input_with(index, widened)
