@@ -47,10 +47,15 @@ class Builder:
         self.settings, self.depth, self.is_closed = settings, depth, is_closed
         self.rng, self.opset, self.dtype = settings.rng, settings.opset, settings.dtype
         self.nodes: list[onnx.NodeProto] = []
+        self.in_scan = self.in_branch = False
+        self.is_observed = True
+        """Whether its convolutions can get ranges: a row must come by, and a Scan's passes must be alike."""
         self.initializers = [] if depth and self.chance() else settings.initializers
 
     def inner(self, *, is_closed: bool = False) -> Builder:
-        return Builder(self.settings, self.depth + 1, is_closed=is_closed or self.is_closed)
+        body = Builder(self.settings, self.depth + 1, is_closed=is_closed or self.is_closed)
+        body.in_scan, body.in_branch, body.is_observed = self.in_scan, self.in_branch, self.is_observed
+        return body
 
     def pick(self, *options: Any) -> Any:
         return options[self.rng.integers(len(options))]

@@ -75,7 +75,7 @@ def check_compress(seed: int, folder: Path) -> Outcome:
     graph = random_graph(seed)
     judge = _Judge(graph, folder)
     options = {"metric": "sqnr", "min_score": INT8_DB + 3, "goal": "size", "threads": 1}
-    result = featherweight.compress(judge.source, graph.rows(64, 0), out=folder / "out", **options)
+    result = featherweight.compress(judge.source, graph.rows(128, 0), out=folder / "out", **options)
     sqnr = judge.require(folder / "out/model.onnx", INT8_DB, "after compress")
     return Outcome(sqnr, not result.report.compressed)
 
@@ -89,7 +89,7 @@ class _Judge:
         self._batches = [
             batch
             for seed, (size, steps) in enumerate(((1, 6), (2, 3), (3, 9)), 1)
-            for batch in _batches(graph.rows(6, seed, steps), graph.sizes.get("batch", size))
+            for batch in _batches(graph.rows(12, seed, steps), graph.sizes.get("batch", size))
         ]
         self._inputs, self._expected = self._run(self.source)
         assert all(np.isfinite(values).all() for values in self._expected), "the generated model overflows"

@@ -69,7 +69,8 @@ def _block(net: Builder, flow: Flow) -> Flow:
     blocks = [*_ANYWHERE, *_OUTERMOST * (not net.depth), *_NESTS * (net.depth < _DEEPEST)]
     unfit: set[object] = set()
     unfit |= {layers.einsum} if net.opset < 12 else set()
-    unfit |= {layers.quantized_before} if net.opset < 10 or net.dtype is not np.float32 else set()
+    # In opset 10 the runtime's optimizer refuses some of these.
+    unfit |= {layers.quantized_before} if net.opset < 11 or net.dtype is not np.float32 else set()
     unfit |= {layers.convolution, layers.recurrent} if net.dtype is np.float64 else set()
     unfit |= {nesting.branch} if net.is_closed else set()
     block = net.pick(*(block for block in blocks if block not in unfit))

@@ -114,7 +114,7 @@ def _convolved(net: Builder, x: Flow, image: str, channels: int, axes: int) -> s
     bias = [net.bias(channels)] if net.chance(0.7) else []
     if bias and net.chance(0.2):
         bias = [net.op("Mul", bias[0], net.op("Tanh", _first_value(net, x)))]
-    net.settings.float_kernels += operator == "ConvTranspose"
+    net.settings.float_kernels += operator == "ConvTranspose" or not net.is_observed
     weights = net.weights(channels, channels // groups, *kernel, fan_in=fan_in)
     result = net.op(operator, image, weights, *bias, group=groups, **settings)
     if net.chance(0.3):
@@ -155,7 +155,7 @@ def quantized_before(net: Builder, x: Flow) -> Flow:
     zero, grid = net.constant(0, np.int8), (net.constant(0.04), net.constant(128, np.uint8))
     source = net.op("Tanh", x.name)
     fine = net.constant(1 / 127), grid[1]
-    match net.pick("pairs", "trained", "operators", *["dynamic"] * (net.opset >= 11), "four bits"):
+    match net.pick("pairs", "trained", "operators", "dynamic", "four bits"):
         case "pairs" | "trained" as form:
             stored = integers if form == "pairs" else net.op("QuantizeLinear", net.constant(weights), scale, zero)
             source = net.op("DequantizeLinear", net.op("QuantizeLinear", source, *fine), *fine)

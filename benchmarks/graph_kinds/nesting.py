@@ -26,14 +26,15 @@ def branch(net: Builder, x: Flow, fill: Block) -> Flow:
     )
     for name in ("then_branch", "else_branch"):
         body = net.inner()
+        is_taken = (name == "else_branch" or not threshold) and not net.in_branch
+        body.in_branch, body.is_observed = True, net.is_observed and is_taken and not net.in_scan
         bodies[name] = body.graph([], [body.info(_fitted(body, x, fill, width), None, None, width)])
-        if threshold or net.depth:
-            net.settings.float_kernels += sum(node.op_type == "Conv" for node in body.nodes) + 8 * (body.depth < 2)
     return Flow(net.op("If", condition, **bodies), width)
 
 
 def loop(net: Builder, x: Flow, fill: Block) -> Flow:
     body = net.inner()
+    body.is_observed &= not net.in_scan
     count, going, state, carried = (body.name() for _ in range(4))
     inputs = [body.info(count, dtype=np.int64), body.info(going, dtype=np.bool_), body.info(state, None, None, x.width)]
     starts, result, more = [x.name], _fitted(body, Flow(state, x.width), fill, x.width), []
@@ -59,6 +60,7 @@ def loop(net: Builder, x: Flow, fill: Block) -> Flow:
 
 def scan(net: Builder, x: Flow, fill: Block) -> Flow:
     body = net.inner()
+    body.in_scan = True
     state, item = body.name(), body.name()
     if net.chance(0.3):  # over layers, as JAX exports them
         result = body.op("Add", body.op("Tanh", body.op("MatMul", state, item)), state)
