@@ -44,10 +44,9 @@ def loop(net: Builder, x: Flow, fill: Block) -> Flow:
             inputs.append(body.info(carried, x.width, x.width))
             more.append(body.info(body.op("Identity", carried), x.width, x.width))
             result = body.op("MatMul", result, carried)
-        case "stacked weights":
-            result = body.op(
-                "MatMul", result, body.op("Gather", net.weights(8, x.width, x.width, fan_in=x.width), count)
-            )
+        case "stacked weights":  # enough of them not to count as a small table, which stays exact
+            stack = net.weights(max(4, 4096 // x.width**2 + 1), x.width, x.width, fan_in=x.width)
+            result = body.op("MatMul", result, body.op("Gather", stack, count))
     result = body.op("Add", body.op("Mul", result, body.constant(0.5)), body.op("Mul", state, body.constant(0.8)))
     outputs = [body.info(body.op("Identity", going), dtype=np.bool_), body.info(result, None, None, x.width), *more]
     outputs.append(body.info(body.op("Neg", result), None, None, x.width))
