@@ -31,6 +31,8 @@ def main() -> int:
             print(f"Seed {seed} is under {INT8_DB} dB with every layer in int8, and goes through compress", flush=True)
         if is_noisy or seed % args.whole_every == 0:
             results["through compress"].append(_attempt(check_compress, seed))
+        if (done := seed + 1 - args.first) % 100 == 0:
+            print(f"{done} of {args.count} done", file=sys.stderr, flush=True)
     for name, outcomes in results.items():
         passed = [outcome for outcome in outcomes if outcome]
         scores = [outcome.sqnr_db for outcome in passed if not outcome.is_unchanged] or [math.nan]
