@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -102,6 +103,17 @@ def test_a_session_is_freed_in_the_child_when_it_is_dropped(tmp_path):
         assert with_sessions(runtime, [], 1, held) < before
 
 
+@pytest.mark.skipif(not shutil.which("cc") or sys.platform == "win32", reason="It needs a C compiler.")
+def test_the_child_loads_the_libraries_of_custom_operators(tmp_path):
+    log, library = tmp_path / "processes", tmp_path / "operators.so"
+    source = f"""#include <stdio.h>\n#include <unistd.h>
+        void* RegisterCustomOps(void* options, void* api) {{
+            FILE* log = fopen("{log}", "a"); fprintf(log, "%d ", getpid()); fclose(log); puts("loaded"); return 0; }}"""
+    subprocess.run(["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library], input=source, text=True, check=True)
+    assert compress(graphs.mlp(), tmp_path / "out", ops_library=library).report.compressed
+    assert set(log.read_text().split()) > {str(os.getpid())}
+
+
 def test_a_program_that_cannot_start_a_child_runs_the_runtime_itself(monkeypatch):
     monkeypatch.setattr("featherweight.engine.backends.isolation.runtime._idle", [])
     monkeypatch.setattr(sys, "frozen", True, raising=False)
@@ -109,9 +121,12 @@ def test_a_program_that_cannot_start_a_child_runs_the_runtime_itself(monkeypatch
 
 
 def test_a_candidate_that_crashed_is_not_given_to_an_evaluator(monkeypatch):
+    with closing(Worker()) as worker, pytest.raises(RuntimeCrash) as crash:
+        with_sessions(worker.isolate(OnnxRuntime()), [], 1, lambda sessions: os.abort())
+
     def outputs(self, artifact, batches, outputs=Workbench.outputs):
         if b"QuantizeLinear" in artifact.path.read_bytes():
-            with_sessions(self.isolated, [artifact.path], 1, lambda sessions: os.abort())
+            raise crash.value
         return outputs(self, artifact, batches)
 
     monkeypatch.setattr(Workbench, "outputs", outputs)
