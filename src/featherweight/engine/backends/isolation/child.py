@@ -42,7 +42,12 @@ def kernels(maker: Maker, path: Path, batches: Sequence[Arrays], threads: int) -
 
 
 def with_sessions(maker: Maker, paths: Sequence[Path], threads: int, function: bytes, *arguments: Any) -> Any:
-    return pickle.loads(function)([_runtime(maker).open(path, threads) for path in paths], *arguments)
+    return pickle.loads(function)(open_all(_runtime(maker), paths, threads), *arguments)
+
+
+def open_all(runtime: Runtime, paths: Sequence[Path], threads: int) -> list[Session]:
+    """The first, which is the original, is opened last: a candidate can take twice its memory while it loads."""
+    return [runtime.open(path, threads) for path in reversed(paths)][::-1]
 
 
 def serve() -> None:

@@ -85,6 +85,6 @@ def with_sessions(
 ) -> Result:
     """Calls `function(sessions, *arguments)` in the process that has the sessions, so that no pipe is timed."""
     if not isinstance(runtime, IsolatedRuntime):
-        return function([runtime.open(path, threads) for path in paths], *arguments)
+        return function(child.open_all(runtime, paths, threads), *arguments)
     paths, sent = [path.absolute() for path in paths], cloudpickle.dumps(function)
     return runtime.worker.process.call(child.with_sessions, runtime.maker, paths, threads, sent, *arguments)
