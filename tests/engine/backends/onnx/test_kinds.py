@@ -102,6 +102,16 @@ def test_a_convolution_is_static_only_in_a_branch_that_some_row_takes(lab):
     assert bench.case.sqnr_of(path) > 30
 
 
+def test_a_branch_may_read_an_integer_result_through_a_transpose(lab):
+    text = f"""{IMAGE} {{ c = Conv (x, w) \n t = Transpose <perm = [0, 2, 3, 1]> (c)
+        largest = ReduceMax <keepdims = 0> (x) \n is_huge = Greater (largest, huge)
+        y = If (is_huge) <then_branch = a () => (float[?, ?, ?, ?] left) {{ left = Neg (t) }},
+                          else_branch = b () => (float[?, ?, ?, ?] right) {{ right = Abs (t) }}> }}"""
+    bench = lab(graphs.make(text, {"w": (4, 4, 3, 3), "huge": 3.0}, {"x": (16, 4, 8, 8)}))
+    assert count_kernels(bench.kernels(path := bench.write(bench.recipe("static")))) == (1, 0)
+    assert bench.case.sqnr_of(path) > 30
+
+
 def test_a_range_covers_every_pass_of_a_loop_whose_tensors_grow(lab):
     text = f"""{IMAGE} {{ y = Loop (three, "", x)
         <body = b (int64 i, bool go, float[?, 4, ?, 8] state) => (bool on, float[?, 4, ?, 8] longer) {{

@@ -7,8 +7,11 @@ import onnx_ir as ir
 
 from featherweight.engine.backends.onnx.describe import is_float_only_pool
 from featherweight.engine.backends.onnx.edit import Editor, only_reader, op
+from featherweight.engine.backends.onnx.tracing import LAYOUT
 from featherweight.engine.core.placement import Placement
 from featherweight.engine.core.plan import Quantizer
+
+_MOVES = LAYOUT | {"MaxPool", "Slice"}
 
 
 def quantize_activations(editor: Editor, placement: Placement, quantizers: dict[str, Quantizer]) -> None:
@@ -36,12 +39,24 @@ def quantize_activations(editor: Editor, placement: Placement, quantizers: dict[
             # The runtime would round the float weights of a layer between two quantizers, badly and unasked.
             # It would likewise move any pool there to the integer kernel.
             is_layer = op(node) in ("Conv", "ConvTranspose", "MatMul")
-            if node.name not in placement.integer_nodes and (is_layer or is_float_only_pool(node)):
+            is_misread = is_layer or is_float_only_pool(node) or _passes_into_a_body(node)
+            if node.name not in placement.integer_nodes and is_misread:
                 restored = editor.barrier(restored)
             node.replace_input_with(index, restored)
         if everyone and value.is_graph_output():
             editor.replace(value, editor.after(quantize).add("DequantizeLinear", integers, *grid))
             quantize.replace_input_with(0, value)
+
+
+def _passes_into_a_body(start: ir.Node) -> bool:
+    """The runtime carries a quantizer on through nodes that only move values, and aborts if a body reads the result."""
+    waiting = [start]
+    for node in waiting:
+        if node.graph is not start.graph:
+            return True
+        if op(node) in _MOVES:
+            waiting += [use.node for use in node.outputs[0].uses() if use.idx == 0 or use.node.graph is not node.graph]
+    return False
 
 
 def keep_apart_from_reader(editor: Editor, product: ir.Value) -> None:

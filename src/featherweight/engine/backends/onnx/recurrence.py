@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -65,5 +66,5 @@ def _scan(editor: Editor, node: ir.Node, width: int, multiply: Multiply, way: in
     body.outputs.extend([result, editor.add("Identity", result)])
     for value in body.outputs:
         value.type = ir.TensorType(FLOAT)
-    order = {"scan_input_directions": [is_reversed] * 2, "scan_output_directions": [is_reversed]}
+    order: dict[str, Any] = {"scan_input_directions": [is_reversed] * 2, "scan_output_directions": [is_reversed]}
     return editor.before(node).node("Scan", first, *scanned, outputs=2, body=body, num_scan_inputs=2, **order)

@@ -19,6 +19,7 @@ from featherweight.engine.backends.onnx.edit import (
     scalar,
 )
 from featherweight.engine.backends.onnx.rewrites.attention import find_attention, write_plain
+from featherweight.engine.backends.onnx.rewrites.attention_patterns import Attention
 from featherweight.engine.backends.onnx.tracing import set_traced, traced
 
 _TOKENS = -2
@@ -26,20 +27,27 @@ _TOKENS = -2
 
 def select_early(editor: Editor) -> bool:
     changed = False
-    while any(_move_up(editor, node) for node in reversed(list(editor.model.graph))):
+    while _move_one_up(editor):
         remove_dead_code(editor.model)
         changed = True
     return changed
 
 
-def _move_up(editor: Editor, selector: ir.Node) -> bool:
-    token = _selected_token(selector)
-    if token is None:
-        return False
-    graph = editor.model.graph
-    region = _region(graph, selector)
+def _move_one_up(editor: Editor) -> bool:
+    """An unrolled loop has a selector for each step, so what they all need is found once."""
+    nodes = list(editor.model.graph)
+    tokens = {node: token for node in reversed(nodes) if (token := _selected_token(node)) is not None}
+    position = {node: index for index, node in enumerate(nodes)}
+    attentions = {x.output: x for x in find_attention(editor.model.graph) if not x.flat} if tokens else {}
+    return any(_move_up(editor, x, token, _region(nodes, position, x), attentions) for x, token in tokens.items())
+
+
+def _move_up(
+    editor: Editor, selector: ir.Node, token: int, region: list[ir.Node], by_output: dict[ir.Value, Attention]
+) -> bool:
     members = {*region, selector}
-    attentions = {x.output: x for x in find_attention(graph) if not x.flat and _feeds_only(x.output, members)}
+    read = (value for node in (*region, selector) for value in node.inputs if value is not None)
+    attentions = {value: by_output[value] for value in read if value in by_output and _feeds_only(value, members)}
     if not attentions and not any(op(node) == "MatMul" for node in region):
         return False
     for output, attention in attentions.items():
@@ -78,10 +86,8 @@ def _selected_token(node: ir.Node) -> int | None:
     return int(start) if axis in (_TOKENS, len(shape) + _TOKENS) else None
 
 
-def _region(graph: ir.Graph, selector: ir.Node) -> list[ir.Node]:
+def _region(nodes: list[ir.Node], position: dict[ir.Node, int], selector: ir.Node) -> list[ir.Node]:
     """The token-wise nodes whose results reach nothing but the selector, in execution order."""
-    nodes = list(graph)
-    position = {node: index for index, node in enumerate(nodes)}
     members, seen, frontier = {selector}, {selector}, [-position[selector]]
     while frontier:  # latest first, so that a node is decided after all its readers
         node = nodes[-heapq.heappop(frontier)]
