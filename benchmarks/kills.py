@@ -147,8 +147,8 @@ def kill_and_resume(rig: Rig, kills: int, seed: int) -> int:
         searches, seen, stale = searches + 1, [], set(rig.history())
         for attempt in range(min(rng.randint(1, 3), left)):
             # The final writes take milliseconds, which a moment drawn from the whole run would hardly ever meet.
+            before = _made(staging)
             if rng.random() < 1 / 3:
-                before = _made(staging)
                 is_killed = rig.run(lambda x=before: _made(staging) not in (x, None), rng.uniform(0, _WRITE_SECONDS))
             else:
                 is_killed = rig.run(lambda: True, rng.uniform(0, seconds / (1 + attempt / 2)))
@@ -156,7 +156,8 @@ def kill_and_resume(rig: Rig, kills: int, seed: int) -> int:
                 break
             rig.check_folder()
             seen += (lines := [line for line in rig.history() if line not in stale])
-            stage = "in the final writes" if staging.exists() else "after a trial" if lines else "before any trial"
+            was_writing = _made(staging) not in (before, None)
+            stage = "in the final writes" if was_writing else "after a trial" if lines else "before any trial"
             rig.moments.update(["kills", stage, *["of a resumed run"] * bool(attempt)])
         rig.run()
         rig.check_finished(seen)
