@@ -108,6 +108,8 @@ FILES = {
     ),
     "config-long.yaml": (sparse(10**7), limits.YAML_BYTES),
     "boxes-aliases.yaml": (text(lambda: aliases("{<<: [", "]}")), limits.YAML_VALUES),
+    "plan-deep.json": (text(lambda: "[" * 100_000), limits.NESTING),
+    "plan-long.json": (sparse(10**9), limits.DOCUMENT_BYTES),
     "classes-deep.json": (text(lambda: "[" * 100_000), limits.NESTING),
     "text-deep.jsonl": (text(lambda: '{"a":' * 100_000), limits.NESTING),
     "text-keys.jsonl": (text(lambda: "".join(f'{{"k{n}": "a"}}\n' for n in range(20_000))), limits.CELLS),

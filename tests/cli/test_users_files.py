@@ -2,6 +2,7 @@ import json
 import re
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 from PIL import Image
@@ -104,3 +105,23 @@ def test_names_stay_text(cli, tmp_path, monkeypatch):
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert all("[bold red]:smile:<script>" in outcome.stdout + outcome.stderr for outcome in outcomes[2:])
+
+
+@pytest.mark.parametrize(
+    ("keys", "labels"), [('strings = ["yes", "no"]', ["YES"] * 2), ("int64s = [1, 0]", ["b", "a"])]
+)
+def test_a_map_of_scores_says_what_the_classes_are(cli, tmp_path, keys, labels):
+    key = "string" if "strings" in keys else "int64"
+    text = f"""<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]>
+    g (float[n, 2] x) => (seq(map({key}, float)) scores) {{ scores = ai.onnx.ml.ZipMap<classlabels_{keys}>(x) }}"""
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    rows = (f"{int(label != 'a')},{int(label == 'a')},{label}\n" for label in labels * 4)
+    (tmp_path / "rows.csv").write_text("p,q,label\n" + "".join(rows))
+    assert cli("compare", "model.onnx", "model.onnx", "--data", "rows.csv", "--json").json()["original"]["score"] == 1
+
+
+@pytest.mark.parametrize("edit", [{"correct_bias": "false"}, {"alphas": [None]}, {"distilled": "many"}])
+def test_an_edited_plan_must_keep_its_types(cli, model, data, compressed, tmp_path, edit):
+    plan = json.loads((compressed[0] / "plan.json").read_text())
+    (tmp_path / "plan.json").write_text(json.dumps(plan | {"recipe": plan["recipe"] | edit}))
+    cli("compress", model, "--data", data, "--plan", "plan.json").assert_refused("plan.json", "is not")

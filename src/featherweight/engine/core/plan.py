@@ -69,7 +69,7 @@ class Plan:
     def load(cls, path: Path) -> Plan:
         try:
             data = read_json(path)
-            version = data["version"]
+            version = int(data["version"])
             if version == PLAN_VERSION:
                 recipe = _checked(Recipe.from_dict(data["recipe"]))
                 rewrites = tuple(Rewrite.from_dict(rewrite) for rewrite in data["rewrites"])
@@ -96,4 +96,14 @@ def _checked(recipe: Recipe) -> Recipe:
     ):
         if unknown := found - set(known):
             raise ValueError(f"{unknown.pop()} is not among {', '.join(known)}")
+    flags = [recipe.correct_bias, *(choice.symmetric_input for choice in choices)]
+    flags += [getattr(choice.weights, name) for choice in choices for name in ("signed", "symmetric", "narrow")]
+    for values, kinds, wanted in (
+        (flags, (bool,), "true or false"),
+        (recipe.alphas, (int, float), "a number"),
+        ([recipe.distilled, *recipe.cuts.values()], (int,), "a whole number"),
+        ([rewrite.name for rewrite in recipe.rewrites], (str,), "a name"),
+    ):
+        if wrong := [value for value in values if type(value) not in kinds or value != value]:
+            raise ValueError(f"{json.dumps(wrong[0])} is not {wanted}")
     return recipe

@@ -16,7 +16,7 @@ from featherweight.engine.backends.huggingface import is_pretrained, open_pretra
 from featherweight.engine.backends.huggingface.revision import revision_of
 from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.engine.backends.onnx.files import read_model, save_proto
-from featherweight.engine.backends.onnx.interface import signature_of
+from featherweight.engine.backends.onnx.interface import class_names_of, signature_of
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.progress import Progress
@@ -102,4 +102,5 @@ def _from_program(name: str, program: object, path: Path, progress: Progress) ->
 
 def from_file(name: str, path: Path) -> Source:
     model, artifact = read_model(path)
-    return Source(name, signature_of(model), None, lambda: artifact)
+    names = class_names_of(model)
+    return Source(name, signature_of(model), Preprocessor(class_names=names) if names else None, lambda: artifact)

@@ -127,7 +127,7 @@ class Changes:
             yield (
                 f"The original gets {accuracy:.1%} of the labels right, no better than chance ({chance:.1%}). The "
                 "labels' numbering or the preprocessing is probably wrong, so the budget protects little. Check "
-                "--classes, and for images --mean, --std, --resize and --color."
+                "--classes and, for images, --mean, --std, --resize and --color."
             )
         elif len(self._answered) == 1:
             yield (

@@ -22,12 +22,28 @@ def signature_of(model: ir.Model) -> Signature:
     return Signature(tuple(map(_spec, inputs)), tuple(map(_spec, model.graph.outputs)))
 
 
+def class_names_of(model: ir.Model) -> list[str] | None:
+    """Those of a scikit-learn export that was fitted on names."""
+    keys = next(filter(None, map(_map_keys, model.graph.outputs)), [])
+    return keys if keys and isinstance(keys[0], str) else None
+
+
+def _map_keys(value: ir.Value) -> list[Any]:
+    node = value.producer()
+    if node is None or node.op_type != "ZipMap":
+        return []
+    # ONNX Runtime gives a map in the order of its keys.
+    return sorted(key for labels in node.attributes.values() for key in labels.value)
+
+
 def _if_given(kind: ir.TypeProtocol | None) -> object:
     return kind.elem_type if isinstance(kind, ir.OptionalType) else kind
 
 
 def _spec(value: ir.Value) -> TensorSpec:
     dtype = np.dtype(np.float32 if value.type is None else value.type.dtype.numpy())
+    if classes := _map_keys(value):
+        return TensorSpec(value.name or "", np.dtype(np.float32), ("?", len(classes)))
     if value.shape is None or not isinstance(_if_given(value.type), ir.TensorType):
         return TensorSpec(value.name or "", dtype, None)
     axes = (x if isinstance(x, int) and x >= 0 else str(getattr(x, "value", 0) or "?") for x in value.shape)
