@@ -115,7 +115,7 @@ def test_class_folders(folder, names, options, expected):
         (NCHW, RAW | {"resize": 7}, "too little to crop"),
         (NCHW, RAW | {"color": "grey"}, "does not fit --color grey"),
         (NCHW, RAW | {"names": ["train/a.png", "val/b.png"]}, "parts of a data set"),
-        (NCHW, RAW | {"names": ["c10/a.png", "c2/b.png"]}, "several ways.*--classes"),
+        (NCHW, RAW | {"names": ["10/a.png", "c2/b.png"]}, "several ways.*--classes"),
         (NCHW, RAW | {"names": ["cat/a.png"]}, "found 1, and the model has 2.*--classes"),
         (NCHW, RAW | {"names": ["a.tif"], "picture": GREY.astype(np.float32)}, r"a\.tif.*range is unknown"),
         (NCHW, RAW | {"preprocessor": PIXELS}, "its own image processor"),

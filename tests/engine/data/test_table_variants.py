@@ -137,6 +137,8 @@ def test_several_inputs_take_as_many_columns_as_they_hold(table):
         (["sétosa", "SÉTOSA", "se\u0301tosa", "virginica"], {}, [0, 0, 0, 1]),
         (["true", "true"], {}, [1, 1]),
         (["dog", "dog"], {"classes": "dog,cat"}, [0, 0]),
+        (["Cat", "ant"], {}, [0, 1]),
+        (["c2", "c10"], {}, [1, 0]),
         (["Cat", "ant"], {"classes": "sorted"}, [0, 1]),
         (["Cat", "ant"], {"classes": "ant,cat"}, [1, 0]),
         (["1", "2"], {"classes": [1, 2]}, [0, 1]),
@@ -150,7 +152,7 @@ def test_labels_as_names(table, labels, options, expected):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("a,b,label\n1,2,Cat\n1,2,ant\n", {}, "several ways.*--classes sorted"),
+        ("a,b,label\n1,2,1\n1,2,ant\n", {}, "several ways.*--classes sorted"),
         ("a,b,label\n1,2,cat\n1,2,CAT\n", {}, "found 1, and the model has 2.*--classes"),
         ("a,b,label\n1,2,cat\n", {"classes": "a,b,cat"}, "has 2 classes, but --classes names 3"),
         ("a,b,label\n1,2 kg,0\n", {}, "'b' has no numbers, but '2 kg'"),

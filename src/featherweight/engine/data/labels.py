@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _TRUTH = {"false": 0, "true": 1}
 _NAME_THEM = "Give all the model's classes in order, as --classes A,B,C or --classes FILE"
+_PYTHONS_ORDER = "the order of torchvision and scikit-learn (capitals first, 10 before 2)"
 
 
 def class_count(signature: Signature) -> int | None:
@@ -81,7 +82,7 @@ def class_indices(names: Iterable[str], request: Request, source: str) -> dict[s
     for name in ordered:
         spellings.setdefault(_plain(name), []).append(name)
     classes = sorted(spellings.values(), key=max)
-    if numeric or classes != sorted(classes, key=lambda group: _as_people_sort(group[0])):
+    if numeric:
         raise InputError(
             f"The model does not name its classes, and {source} ({listing(ordered)}) can be ordered in several ways. "
             f"{_NAME_THEM}, or pass --classes sorted for Python's order, which torchvision and scikit-learn use."
@@ -110,7 +111,8 @@ def _in_sorted_order(classes: list[list[str]], request: Request, source: str) ->
             f"{count or 'an undeclared number'}. {_NAME_THEM}, or use class indices (0, 1, ...) instead of names."
         )
     if request.reading.numbering is None:
-        request.guesses.tell(f"Numbering the classes in sorted order: {listing(names, 4)}. --classes changes that.")
+        order = "sorted order" if names == sorted(names, key=_as_people_sort) else _PYTHONS_ORDER
+        request.guesses.tell(f"Numbering the classes in {order}: {listing(names, 4)}. --classes changes that.")
     return {name: index for index, group in enumerate(classes) for name in group}
 
 

@@ -138,5 +138,6 @@ def _inline_attributes(model: ir.Model) -> None:
 
 
 def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    for body in (model.graph, *model.functions.values()):
-        yield from body.all_nodes()
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()
