@@ -62,8 +62,12 @@ def check_recipe(seed: int, folder: Path) -> Outcome:
         rounding="feedback" if rng.random() < 0.1 else "nearest",
         correct_bias=rng.random() < 0.3,
     )
-    is_rounded = graph.settings.dtype is np.float16 or "quantized_before" in graph.settings.kinds
-    judge.require(written(replace(recipe, layers={})), ROUNDED_DB if is_rounded else EXACT_DB, "in float")
+    in_float, is_quantized = written(replace(recipe, layers={})), "quantized_before" in graph.settings.kinds
+    if is_quantized:  # the optimizer rounds a float layer between two quantizers, or not, by its spelling
+        _Judge(graph, folder, optimize=False).require(in_float, ROUNDED_DB, "in float")
+        judge.require(in_float, INT8_DB, "in float")
+    else:
+        judge.require(in_float, ROUNDED_DB if graph.settings.dtype is np.float16 else EXACT_DB, "in float")
     sqnr = judge.require(path := written(recipe), UNSEARCHED_DB, "in int8")
     assert (share := _integer_share(path)) >= INTEGER_SHARE, f"only {share:.0%} of the weights are integers"
     assert (left := judge.float_kernels()) <= graph.settings.float_kernels, f"{left} layers run in float"
@@ -81,9 +85,10 @@ def check_compress(seed: int, folder: Path) -> Outcome:
 
 
 class _Judge:
-    """Runs models in plain ONNX Runtime, optimizer on, on rows and at sizes that nothing was calibrated on."""
+    """Runs models in plain ONNX Runtime, on rows and at sizes that nothing was calibrated on."""
 
-    def __init__(self, graph: RandomGraph, folder: Path) -> None:
+    def __init__(self, graph: RandomGraph, folder: Path, *, optimize: bool = True) -> None:
+        self._optimize = optimize
         self._graph, self.source, self._optimized = graph, folder / "source.onnx", folder / "optimized.onnx"
         onnx.save(graph.proto, self.source)
         self._batches = [
@@ -118,6 +123,8 @@ class _Judge:
     def _run(self, path: Path) -> tuple[list[str], list[np.ndarray]]:
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
+        if not self._optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.optimized_model_filepath = str(self._optimized)
         session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
         # An input that has a default is given another value once.

@@ -4,7 +4,8 @@ from benchmarks.graph_kinds import check
 from featherweight.engine.backends.onnx import upgrade, writer
 
 
-@pytest.mark.parametrize("seed", range(40))
+# The large seeds once showed faults.
+@pytest.mark.parametrize("seed", [*range(35), 337, 10073, 20524, 21222, 21383])
 def test_a_random_graph_is_right_in_float_and_in_int8(seed, tmp_path):
     assert check.check_recipe(seed, tmp_path).sqnr_db >= check.INT8_DB
 

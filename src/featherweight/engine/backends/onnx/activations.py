@@ -50,13 +50,16 @@ def quantize_activations(editor: Editor, placement: Placement, quantizers: dict[
 
 def _passes_into_a_body(start: ir.Node) -> bool:
     """The runtime carries a quantizer on through nodes that only move values, and aborts if a body reads the result."""
-    waiting = [start]
-    for node in waiting:
-        if node.graph is not start.graph:
-            return True
+    return any(node.graph is not start.graph for node in _past_moves(start))
+
+
+def _past_moves(start: ir.Node) -> list[ir.Node]:
+    """The node, and those that read what it reads through nodes that only move values."""
+    found = [start]
+    for node in found:
         if op(node) in _MOVES:
-            waiting += [use.node for use in node.outputs[0].uses() if use.idx == 0 or use.node.graph is not node.graph]
-    return False
+            found += [use.node for use in node.outputs[0].uses() if use.idx == 0 or use.node.graph is not node.graph]
+    return found
 
 
 def keep_apart_from_reader(editor: Editor, product: ir.Value) -> None:
@@ -65,8 +68,9 @@ def keep_apart_from_reader(editor: Editor, product: ir.Value) -> None:
     It does so too if a quantizer is only one of its readers.
     """
     if product.is_graph_output() or len(product.uses()) > 1:
-        for quantize in [node for node in product.consumers() if op(node) == "QuantizeLinear"]:
-            quantize.replace_input_with(0, editor.before(quantize).barrier(product))
+        for node in product.consumers():
+            if "QuantizeLinear" in map(op, _past_moves(node)):
+                node.replace_input_with(0, editor.before(node).barrier(product))
     if (reader := only_reader(product)) is None:
         return
     # It moves a Transpose out of the way first.

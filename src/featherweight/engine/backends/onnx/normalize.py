@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,11 +13,8 @@ from onnx_ir.passes import common as passes
 from featherweight.engine.backends.onnx import protos
 from featherweight.engine.backends.onnx.bodies import hoist_carried_constants
 from featherweight.engine.backends.onnx.edit import (
-    ORIGIN,
     Editor,
     attribute,
-    is_constant,
-    name_of,
     op,
     operand,
     optional_input,
@@ -30,10 +25,10 @@ from featherweight.engine.backends.onnx.edit import (
 from featherweight.engine.backends.onnx.files import spill_weights
 from featherweight.engine.backends.onnx.half_precision import compute_layers_in_float32, widen_half_precision
 from featherweight.engine.backends.onnx.leftovers import hold_other_weights
+from featherweight.engine.backends.onnx.naming import name_layers, rename_repeats
 from featherweight.engine.backends.onnx.products import respell_products
 from featherweight.engine.backends.onnx.rewrites.folding import fold_constants, fold_into_products
 from featherweight.engine.backends.onnx.upgrade import OLDEST_OPSET, OLDEST_UPGRADED, UPGRADED_OPSET, upgrade
-from featherweight.engine.backends.onnx.weights import LAYERS, weight_inputs
 from featherweight.engine.core.errors import InputError
 
 _FOLDING_ROUNDS = 8
@@ -59,7 +54,7 @@ def normalize(model: ir.Model, folder: Path) -> ir.Model:
     passes.IdentityEliminationPass()(model)
     model = _folded(model, folder)
     editor = Editor(model, folder)
-    _name_layers(editor)
+    name_layers(editor)
     compute_layers_in_float32(editor)
     respell_products(editor)
     for node in list(model.graph.all_nodes()):
@@ -112,24 +107,10 @@ def _folded(model: ir.Model, folder: Path) -> ir.Model:
 
 def _lift_constants(model: ir.Model) -> None:
     passes.NameFixPass()(model)
-    _rename_repeats(Editor(model))
+    rename_repeats(Editor(model))
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.LiftSubgraphInitializersToMainGraphPass()(model)
     passes.TopologicalSortPass()(model)
-
-
-def _rename_repeats(editor: Editor) -> None:
-    """ONNX lets subgraphs reuse a name, but a plan finds a layer or a tensor by its name alone."""
-    values: dict[ir.Value, None] = {}
-    for graph in editor.model.graphs():
-        made = (value for node in graph for value in node.outputs if value.name)
-        values |= dict.fromkeys((*graph.inputs, *graph.initializers.values(), *made))
-    for items in (list(editor.model.graph.all_nodes()), list(values)):
-        seen = set()
-        for item in items:
-            if item.name in seen:
-                item.name = editor.fresh(name_of(item))
-            seen.add(item.name)
 
 
 def _forget_stale_shapes(model: ir.Model) -> None:
@@ -200,21 +181,6 @@ def _drop_idle_dropout(editor: Editor) -> None:
             if training is None or scalar(training) == 0:
                 editor.replace(node.outputs[0], editor.before(node).add("Identity", node.inputs[0]))
     remove_dead_code(editor.model)
-
-
-def _name_layers(editor: Editor) -> None:
-    """Swaps the numbered names of PyTorch's exporter for module paths, and drops its stack traces."""
-    for node in editor.model.graph.all_nodes():
-        places = (*weight_inputs(node), 0) if op(node) in LAYERS else ()
-        if constants := [index for index in places if is_constant(optional_input(node, index))]:
-            weights = name_of(operand(node, constants[0]))
-            node.meta[ORIGIN] = op(node), node.name, weights
-            module = weights.removesuffix(".weight") if weights.endswith(".weight") else ""
-            with suppress(KeyError, IndexError, ValueError, SyntaxError):
-                module = module or ast.literal_eval(node.metadata_props["pkg.torch.onnx.name_scopes"])[-2]
-            if module and re.fullmatch(r"node_\w+", name_of(node)):
-                node.name = editor.fresh(str(module))
-        node.metadata_props.clear()
 
 
 def _mean_to_pool(editor: Editor, node: ir.Node) -> None:
