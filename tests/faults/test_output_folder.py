@@ -131,3 +131,13 @@ def test_the_checkpoint_makes_way_for_the_result(tmp_path):
 def test_a_full_temporary_folder_is_reported_and_left_empty(tmp_path):
     printed, errors = on_small_disk(tmp_path, "size=300k", "TMPDIR=disk $RUN --out out; echo $?; ls disk")
     assert printed == "1\n" and "no room left in the temporary folder" in errors
+
+
+def test_the_model_and_the_reports_can_be_saved_apart(tmp_path):
+    result = compress(graphs.mlp(), None, resume=False)
+    result.save(whole := tmp_path / "whole")
+    result.save(parts := tmp_path / "parts")
+    result.save_model(parts)
+    assert {x.name for x in parts.iterdir()} == {"model.onnx", "plan.json", "plan.safetensors", "history.jsonl"}
+    result.save_report(parts)
+    assert {x.name: file_hash(x) for x in parts.iterdir()} == {x.name: file_hash(x) for x in whole.iterdir()}

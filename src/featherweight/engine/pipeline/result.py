@@ -81,6 +81,17 @@ class Result:
                 self.write_model(staging)
                 self.write_report(staging)
 
+    def save_model(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the model, its plan and the history. Earlier reports go, since they would describe another model."""
+        check_output_folder(Path(folder), self.inputs)
+        with closing(OutputFolder(Path(folder))) as out, out.writing(replaces_result=True) as staging:
+            self.write_model(staging)
+
+    def save_report(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the reports, and leaves the folder's other files as they are."""
+        with closing(OutputFolder(Path(folder))) as out, out.writing() as staging:
+            self.write_report(staging)
+
     @property
     def bytes_to_write(self) -> int:
         """Roughly."""
