@@ -6,7 +6,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 
 import numpy as np
 import psutil
@@ -172,3 +173,25 @@ def test_sigterm_to_the_whole_group_acts_like_ctrl_c(tmp_path):
 def test_kills_at_random_moments_resume_to_a_valid_model(tmp_path):
     kill_and_resume(rig := Rig(tmp_path), kills=3, seed=0)
     assert rig.moments["kills"] == 3
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs fork.")
+def test_the_child_ends_with_a_killed_program_whose_fork_lives_on():
+    program = (
+        "import os, sys\n"
+        "from featherweight.engine.backends.isolation.process import Process\n"
+        "process = Process()\n"
+        "if os.fork():\n"
+        "    print(process.call(os.getpid), flush=True)\n"
+        "sys.stdin.read()\n"
+        "os._exit(0)\n"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        child = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+        with suppress(psutil.NoSuchProcess):
+            for _ in range(600):
+                if child.status() == psutil.STATUS_ZOMBIE:  # in a container, nothing may reap it
+                    return
+                time.sleep(0.05)
+            pytest.fail("The child outlived its parent.")

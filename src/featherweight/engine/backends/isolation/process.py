@@ -9,10 +9,12 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from featherweight.engine.backends.isolation import child
@@ -26,6 +28,7 @@ signal.signal(signal.SIGTERM, signal.SIG_IGN)
 from {child.__name__} import serve
 serve()
 """
+_started: weakref.WeakSet[Process] = weakref.WeakSet()
 
 
 class Process:
@@ -39,6 +42,7 @@ class Process:
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
+        _started.add(self)
         self.numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
         self._released: deque[int] = deque()
@@ -55,6 +59,8 @@ class Process:
         return not self._end and self._process.poll() is None
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self._end:
+            raise RuntimeCrash(self._end)
         number, reply = next(self.numbers), Future[Any]()
         self._waiting[number] = reply
         try:
@@ -85,6 +91,15 @@ class Process:
         self._process.kill()
         self._reader.join()
 
+    def disown(self) -> None:
+        """In a fork. Its copy of the pipe would keep the child waiting for requests after the parent is killed."""
+        self._end = self._end or "The runtime belongs to the process that this one was forked from."
+        with Path(os.devnull).open("r+b") as nothing:
+            for pipe in (self._requests, self._replies):
+                with suppress(ValueError):  # it is closed
+                    # Not `close`, which waits for a lock that a thread of the parent may have held.
+                    os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
+
     def _send_releases(self) -> None:
         while self._released:
             self._send((self._released.popleft(), None, ()))
@@ -112,6 +127,16 @@ class Process:
                     pipe.close()
             while self._waiting:
                 self._waiting.popitem()[1].set_result((None, RuntimeCrash(self._end)))
+
+
+def _disown_all() -> None:
+    for process in list(_started):
+        process.disown()
+    _started.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
 
 
 def _in_words(code: int) -> str:
