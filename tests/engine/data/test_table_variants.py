@@ -198,3 +198,38 @@ def test_what_is_missing_is_told(table, content, suffix, note):
 def test_files_of_class_names(table, tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
     assert table("a,b,label\n1,2,cat\n1,2,Dog\n", classes=str(tmp_path / name)).labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["good day\tguten Tag", "thank you\tdanke", "see you\tbis bald"],
+        ["Ann:\thello there", "Bo:\thow are you", "Ann:\tquite well"],
+        ["1.\ta b", "2.\tc d", "3.\te f"],
+    ],
+)
+def test_lines_with_tabs_but_no_header_or_labels_stay_whole(table, lines):
+    assert descriptions(table("\n".join(lines), TOKENS, "txt")) == lines
+
+
+def test_lines_with_tabs_and_labels_are_a_table(table):
+    assert table("a b\t1\nc d\t0\ne f\t1\n", TOKENS, "txt").labels.tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize("texts", [["a b", "c d", "total"], ["born March 3,1990\nin Oslo", "c d", "e f"]])
+def test_texts_that_only_resemble_totals_or_swallowed_rows_are_kept(table, texts):
+    assert descriptions(table(REVIEWS.format(*(f'"{text}"' for text in texts)), TOKENS)) == texts
+
+
+@pytest.mark.parametrize(
+    ("suffix", "above"),
+    [
+        ("csv", "Export,2024-01-02,\na,b,target\n"),
+        ("csv", "Export,March\nBy,Ann\n\na,b,Class\n"),
+        ("txt", "# a b label\n"),
+    ],
+)
+def test_numbers_under_any_title_or_header(table, suffix, above):
+    rows = "1.5,2,1\n3,4,0\n5,6,1\n7,8,0\n"
+    data = table(above + (rows if suffix == "csv" else rows.replace(",", "  ")), suffix=suffix)
+    assert (everything(data)["x"][:2].tolist(), data.labels.tolist()) == ([[1.5, 2], [3, 4]], [1, 0, 1, 0])

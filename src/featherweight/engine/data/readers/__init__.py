@@ -13,7 +13,7 @@ from featherweight.engine.data.dataset import Dataset, Rows
 from featherweight.engine.data.fitting import listing
 from featherweight.engine.data.labels import class_count
 from featherweight.engine.data.preprocessor import Preprocessor
-from featherweight.engine.data.readers.delimited import has_tabbed_columns
+from featherweight.engine.data.readers.delimited import is_table
 from featherweight.engine.data.readers.folders import open_folder
 from featherweight.engine.data.readers.npz import open_npy, open_npz
 from featherweight.engine.data.readers.objects import open_object
@@ -81,7 +81,7 @@ def _open_path(path: Path, request: Request) -> Rows:
             )
         if request.takes_words and reader in (open_text, open_delimited) and looks_like_conll(path, request):
             reader = open_conll
-        elif reader is open_text and has_tabbed_columns(path, request):
+        elif reader is open_text and is_table(path, request):
             reader = open_delimited
         return reader(path, request)
     except OSError as error:

@@ -37,6 +37,8 @@ def parse_delimited(path: Path, request: Request) -> Table:
     with _long_cells():
         if lines[0].lower().startswith("sep=") and len(lines[0]) == 5 and lines[0][4] not in '" ':  # Excel's hint
             delimiter, lines[0] = lines[0][4], ""
+        elif path.suffix.lower() == ".txt" and "\t" not in "".join(lines[:_SAMPLE_LINES]) and _is_spaced(lines):
+            delimiter, lines = "|", ["|".join(line.removeprefix("#").split()) for line in lines]
         else:
             sample = sum(size < _SAMPLE_CHARACTERS for size in accumulate(map(len, lines[:_SAMPLE_LINES])))
             delimiter = _delimiter(lines[: max(sample, 2)], "\t" if path.suffix.lower() == ".tsv" else ",")
@@ -51,7 +53,7 @@ def parse_delimited(path: Path, request: Request) -> Table:
     if has_header := _has_header(rows):
         names = rows[0].cells
         rows = [row for row in rows if row.cells != names]  # joined files repeat it
-    if len(rows) > 2 and _is_total(rows[-1]):
+    if len(rows) > 2 and _is_total(rows[-1], rows[:-1]):
         request.guesses.tell(f"Leaving out the total at line {rows.pop().line} of {path}.")
     columns: dict[str, list[str]] = {}
     for position, name in enumerate(names):
@@ -65,11 +67,31 @@ def parse_delimited(path: Path, request: Request) -> Table:
     return Table(str(path), columns, [row.line for row in rows], delimiter)
 
 
-def has_tabbed_columns(path: Path, request: Request) -> bool:
-    """Excel saves such a table as .txt."""
-    lines = read_lines(path, request.reading.encoding)[:_SAMPLE_LINES]
-    tabs = Counter(line.strip().count("\t") for line in lines if line.strip())
-    return any(count and rows > 0.7 * tabs.total() for count, rows in tabs.items())
+def is_table(path: Path, request: Request) -> bool:
+    """Of a .txt file, as Excel and NumPy save tables. Lines of text may have tabs too, but no header and no labels."""
+    lines = [line.strip() for line in read_lines(path, request.reading.encoding)[:_SAMPLE_LINES] if line.strip()]
+    rows = [line.split("\t") for line in lines]
+    if (width := _commonest(list(map(len, rows)))) < 2 or sum(len(x) == width for x in rows) <= 0.7 * len(rows):
+        return not request.takes_text and _is_spaced(lines)
+    if not request.takes_text or request.input_columns or request.label_column:
+        return True
+    rows = [cells for cells in rows if len(cells) == width]
+    if any(is_usual_name(cell) for cells in rows[:_TITLE_ROWS] for cell in cells):
+        return True
+    names = set(map(plain, request.class_names or ()))
+    first, last = ([cells[position] for cells in rows[1:]] for position in (0, -1))
+    # Numbers that count the lines are no labels.
+    return len(rows) > 1 and any(
+        all(is_number(cell) or plain(cell) in names for cell in column)
+        and (column is last or len(set(column)) < len(column))
+        for column in (first, last)
+    )
+
+
+def _is_spaced(lines: Sequence[str]) -> bool:
+    """Numbers with spaces between them, perhaps under a header."""
+    rows = [line.split() for line in lines[1:_SAMPLE_LINES] if line.strip()]
+    return bool(rows) and all(len(cells) == len(rows[0]) > 1 and all(map(is_number, cells)) for cells in rows)
 
 
 @contextmanager
@@ -146,11 +168,15 @@ def _rows(lines: Sequence[str], delimiter: str, path: Path) -> list[_Row]:
 def _refuse_swallowed_rows(rows: Sequence[_Row], delimiter: str, path: Path) -> None:
     """Two stray quotes make one cell of the rows between them, whose lines then end as the table's own rows do."""
     endings = {row.cells[-1] for row in rows[1:]} if rows and len(rows[0].cells) > 1 else set()
+    # A swallowed row may be the only one of its class, but 1990 is no label among 0 and 1.
+    digits = max((len(cell) for cell in endings if cell.isdecimal()), default=0)
     for row in rows:
         for position, cell in enumerate(row.cells[:-1]):
             *lines, _ = cell.split("\n")
             tails = [line.rsplit(delimiter, len(row.cells) - 1 - position)[1:] for line in lines if line.strip()]
-            if tails and all(tail and (tail[-1] in endings or tail[-1].isdecimal()) for tail in tails):
+            ends = [tail[-1] for tail in tails if tail]
+            known = [end in endings or (end.isdecimal() and len(end) <= digits + 1) for end in ends]
+            if tails and len(ends) == len(tails) and all(known):
                 raise InputError(
                     f"Lines {row.line} to {row.line + len(lines)} of {path} look like rows, but two quotes make one "
                     'cell of them. Write a quote inside a cell as "", and put that cell in quotes; or use JSONL.'
@@ -158,11 +184,15 @@ def _refuse_swallowed_rows(rows: Sequence[_Row], delimiter: str, path: Path) -> 
 
 
 def _width(rows: Sequence[_Row]) -> int:
-    return max(Counter(len(row.cells) for row in rows).items(), key=lambda item: item[::-1], default=(0, 0))[0]
+    return _commonest([len(row.cells) for row in rows])
+
+
+def _commonest(widths: Sequence[int]) -> int:
+    return max(Counter(widths).items(), key=lambda item: item[::-1], default=(0, 0))[0]
 
 
 def _below_title(rows: list[_Row]) -> list[_Row]:
-    """Drops what stands above a row of usual names; or else leading comments, and lone cells above a wider table."""
+    """Drops what stands above a row of usual names; or else what is narrower than a header, and comments."""
     width = _width(rows)
     for position, row in enumerate(rows[: min(_TITLE_ROWS, len(rows) - 1)]):
         if len(row.cells) != width:
@@ -176,10 +206,21 @@ def _below_title(rows: list[_Row]) -> list[_Row]:
             break
     if width < 2:
         return rows
+    for position, row in enumerate(rows[: min(_TITLE_ROWS, len(rows) - 1)]):
+        if len(row.cells) == width and all(row.cells[1:]):
+            if _heads_numbers(row, rows[position + 1]):
+                return rows[position:]
+            break
     for position, row in enumerate(rows):
         if any(row.cells[1:]) and (len(row.cells) == width or not row.cells[0].startswith("#")):
             return rows[position:]
     return rows
+
+
+def _heads_numbers(row: _Row, below: _Row) -> bool:
+    """Whether it is a header, whatever its names are."""
+    is_named = all(not is_number(cell) and len(cell.split()) <= _NAME_WORDS for cell in row.cells)
+    return is_named and len(set(row.cells)) == len(row.cells) and 2 * sum(map(is_number, below.cells)) >= len(row.cells)
 
 
 def _ragged(rows: Sequence[_Row]) -> str | None:
@@ -193,9 +234,13 @@ def _names_labels(cell: str) -> bool:
     return len(cell) < 20 and plain(cell) in (*LABEL_NAMES, "score")
 
 
-def _is_total(row: _Row) -> bool:
-    first, *others = filter(None, row.cells)
-    return bool(_TOTAL.fullmatch(first) and others and all(map(is_number, others)))
+def _is_total(row: _Row, above: Sequence[_Row]) -> bool:
+    """Not a text that happens to be such a word, with a label like the others."""
+    (place, first), *others = ((position, cell) for position, cell in enumerate(row.cells) if cell)
+    if not (_TOTAL.fullmatch(first) and others and all(is_number(cell) for _, cell in others)):
+        return False
+    is_new = any(all(x.cells[position] != cell for x in above) for position, cell in others)
+    return is_new or first.endswith(":") or all(is_number(x.cells[place] or "0") for x in above)
 
 
 def _has_header(rows: Sequence[_Row]) -> bool:
