@@ -51,18 +51,18 @@ def round_with_feedback(weights: np.ndarray, grid: Grid, gram: np.ndarray, limit
     exact = np.ascontiguousarray(exact)
     errors = np.zeros_like(exact)
     integers = np.empty(exact.shape, grid.scheme.dtype)
-    lowest, highest, width = grid.scheme.lowest, grid.scheme.highest, weights.shape[-1]
+    scheme, width = grid.scheme, weights.shape[-1]
     for start in range(0, width, _BLOCK):
         stop = min(start + _BLOCK, width)
         block = exact[:, start:stop] + feedback[:, start:stop, :start] @ errors[:, :start]
         for i in range(start, stop):
             wanted = block[:, i - start] + (feedback[:, i : i + 1, start:i] @ errors[:, start:i])[:, 0]
-            rounded = np.minimum(np.maximum(np.rint(wanted / scale[:, i]) + zero_point[:, i], lowest), highest)
+            rounded = scheme.nearest(wanted / scale[:, i], zero_point[:, i])
             rounded = np.where(exact[:, i] == 0, zero_point[:, i], rounded)  # what was pruned stays so
             if limit_pairs and i % 2:
                 rounded = _beside(integers[:, i - 1].astype(np.float32), rounded)
             integers[:, i] = rounded
-            errors[:, i] = exact[:, i] - (rounded - zero_point[:, i]) * scale[:, i]
+            errors[:, i] = exact[:, i] - scheme.steps(rounded, zero_point[:, i]) * scale[:, i]
     return np.ascontiguousarray(integers.transpose(0, 2, 1))
 
 

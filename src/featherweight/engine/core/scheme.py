@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,12 @@ Granularity = Literal["tensor", "channel", "group"]
 # Keeps the product of two scales a normal float32.
 SMALLEST_SCALE = 1e-18
 
+# NF4's levels are quantiles of a normal distribution: 7 below zero and 8 above, out to this one, scaled to end at 1.
+_OUTERMOST = 0.9677083
+_QUANTILES = np.concatenate([np.linspace(1 - _OUTERMOST, 0.5, 8), np.linspace(0.5, _OUTERMOST, 9)[1:]])
+_NF4 = (np.array([NormalDist().inv_cdf(x) for x in _QUANTILES]) / NormalDist().inv_cdf(_OUTERMOST)).astype(np.float32)
+_NF4_BOUNDS, _NF4_ZERO = (_NF4[1:] + _NF4[:-1]) / 2, 7
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -24,6 +31,8 @@ class Scheme:
     """Leaves out the lowest integer, so that a symmetric grid reaches equally far both ways."""
     granularity: Granularity = "channel"
     group_size: int | None = None
+    normal_float: bool = False
+    """NF4: the integers are the indices of 16 uneven levels."""
 
     def __post_init__(self) -> None:
         if not 2 <= self.bits <= 8:
@@ -32,6 +41,8 @@ class Scheme:
             raise InputError(f"A scheme's granularity is tensor, channel or group, not {self.granularity!r}.")
         if (self.granularity == "group") != (self.group_size is not None and self.group_size > 0):
             raise InputError("A positive group size goes with group granularity, and only with it.")
+        if self.normal_float and (self.lowest, self.highest) != (0, 15):
+            raise InputError("NF4 has 4 unsigned bits, and is not narrow.")
 
     @property
     def lowest(self) -> int:
@@ -53,7 +64,10 @@ class Scheme:
     def grid(self, low: np.ndarray | float, high: np.ndarray | float) -> Grid:
         """The finest grid that covers [low, high] and holds zero exactly."""
         low, high = np.minimum(low, 0.0, dtype=np.float64), np.maximum(high, 0.0, dtype=np.float64)
-        if self.symmetric:
+        if self.normal_float:
+            scale = np.maximum(high, -low)
+            zero_point = np.full(scale.shape, _NF4_ZERO)
+        elif self.symmetric:
             middle = 0 if self.signed else 2 ** (self.bits - 1)
             scale = np.maximum(high / (self.highest - middle), low / (self.lowest - middle))
             zero_point = np.full(scale.shape, middle)
@@ -62,6 +76,18 @@ class Scheme:
             zero_point = np.rint(self.lowest - low / np.maximum(scale, SMALLEST_SCALE))
         scale = np.maximum(scale, SMALLEST_SCALE)
         return Grid(self, np.asarray(scale, np.float32), np.asarray(zero_point, self.dtype))
+
+    def nearest(self, steps: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+        """The integers, as floats, for values that were divided by their scale."""
+        if self.normal_float:
+            return np.searchsorted(_NF4_BOUNDS, steps).astype(np.float32)
+        return np.minimum(np.maximum(np.rint(steps) + zero_point, self.lowest), self.highest)
+
+    def steps(self, integers: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+        """What the integers stand for, in units of their scale."""
+        if self.normal_float:
+            return _NF4[integers.astype(np.intp)]
+        return integers.astype(np.float32, copy=False) - zero_point
 
     def largest(self, matrix: np.ndarray) -> np.ndarray:
         """The maximum of each set of weights that share a scale, broadcastable to `matrix` [..., channel, weight]."""
@@ -83,11 +109,10 @@ class Grid:
     zero_point: np.ndarray
 
     def quantize(self, values: np.ndarray) -> np.ndarray:
-        integers = np.rint(values / self.scale) + self.zero_point
-        return np.clip(integers, self.scheme.lowest, self.scheme.highest).astype(self.scheme.dtype)
+        return self.scheme.nearest(values / self.scale, self.zero_point).astype(self.scheme.dtype)
 
     def dequantize(self, integers: np.ndarray) -> np.ndarray:
-        return (integers.astype(np.float32) - self.zero_point) * self.scale
+        return self.scheme.steps(integers, self.zero_point) * self.scale
 
     def simulate(self, values: np.ndarray) -> np.ndarray:
         return self.dequantize(self.quantize(values))

@@ -33,6 +33,14 @@ def smoothing_scales(
     return {name: scales for name, scales in found.items() if scales is not None}
 
 
+def balancing_scales(input_sizes: np.ndarray, weight_sizes: np.ndarray, alpha: float) -> np.ndarray:
+    """Divisors for an input's channels. At alpha 1 they even out the input, and at 0 the weights."""
+    silent = input_sizes == 0
+    input_sizes, weight_sizes = (np.maximum(sizes, _QUIETEST * sizes.max()) for sizes in (input_sizes, weight_sizes))
+    scales = input_sizes**alpha / weight_sizes ** (1 - alpha)
+    return np.where(silent, 1, scales / np.median(scales[~silent])).astype(np.float32)
+
+
 def _best_scales(readers: list[Layer], calibration: Calibration, alphas: Sequence[float]) -> np.ndarray | None:
     summary = calibration.input_of(readers[0])
     weights = [layer.weights() for layer in readers]
@@ -41,8 +49,6 @@ def _best_scales(readers: list[Layer], calibration: Calibration, alphas: Sequenc
     weight_norms = np.sqrt(sum(layer.per_channel(matrix**2) for layer, matrix in zip(readers, weights, strict=True)))
     if not input_peaks.any() or not weight_norms.any():
         return None
-    silent = input_peaks == 0
-    input_peaks, weight_norms = (np.maximum(sizes, _QUIETEST * sizes.max()) for sizes in (input_peaks, weight_norms))
 
     def noise(scales: np.ndarray) -> float:
         step, total = summary.spread(scales) / (ACTIVATIONS.highest - ACTIVATIONS.lowest), 0.0
@@ -53,10 +59,7 @@ def _best_scales(readers: list[Layer], calibration: Calibration, alphas: Sequenc
             total += relative_noise(inputs, scaled, np.rint(inputs / step) * step, rough)
         return total
 
-    def scales_for(alpha: float) -> np.ndarray:
-        scales = input_peaks**alpha / weight_norms ** (1 - alpha)
-        return np.where(silent, 1, scales / np.median(scales[~silent])).astype(np.float32)
-
-    least, best = min(((noise(scales), scales) for scales in map(scales_for, alphas)), key=lambda pair: pair[0])
+    candidates = (balancing_scales(input_peaks, weight_norms, alpha) for alpha in alphas)
+    least, best = min(((noise(scales), scales) for scales in candidates), key=lambda pair: pair[0])
     needed = _FREE_GAIN if readers[0].rescales_freely else _PAID_GAIN
     return best if least * needed < noise(np.ones_like(best)) else None
