@@ -1,0 +1,1 @@
+"""Causal language models of transformers, run a block at a time. No code here knows an architecture."""

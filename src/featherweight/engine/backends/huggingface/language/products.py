@@ -1,0 +1,72 @@
+"""Sees every product with a weight matrix and every lookup in one, whichever module makes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+
+@dataclass(frozen=True)
+class Use:
+    name: str
+    """Of the parameter."""
+    inputs: torch.Tensor
+    weights: torch.Tensor
+    """[output, input], or a table's [row, channel]."""
+    bias: torch.Tensor | None = None
+    is_lookup: bool = False
+    is_transposed: bool = False
+    """Whether the parameter itself is [input, output], as a Conv1D's is."""
+
+    def result(self, weights: torch.Tensor | None = None) -> torch.Tensor:
+        weights = self.weights if weights is None else weights
+        if self.is_lookup:
+            return functional.embedding(self.inputs, weights)
+        return _Product.apply(self.inputs, weights, self.bias)
+
+
+class Products(TorchFunctionMode):
+    """While it is active, `compute` gives the result of each use of the named parameters."""
+
+    def __init__(self, names: Mapping[int, str], compute: Callable[[Use], torch.Tensor] = Use.result) -> None:
+        super().__init__()
+        self._names, self._compute = names, compute
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        use = self._use(func, args, kwargs)
+        return func(*args, **kwargs) if use is None else self._compute(use)
+
+    def _use(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Use | None:
+        if func is functional.linear and len(args) > 1 and (name := self._names.get(id(args[1]))):
+            return Use(name, args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"))
+        if func is torch.addmm and not kwargs and (name := self._names.get(id(args[2]))) and args[0].ndim == 1:
+            return Use(name, args[1], args[2].T, args[0], is_transposed=True)
+        if func is functional.embedding and not kwargs.get("max_norm") and (name := self._names.get(id(args[1]))):
+            return Use(name, args[0], args[1], is_lookup=True)
+        return None
+
+
+class _Product(torch.autograd.Function):
+    """Has a gradient for its inputs alone."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        ctx.weights = weights
+        return _linear(inputs, weights, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return _linear(gradient, ctx.weights.T, None), None, None
+
+
+def _linear(inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    # On AMD's processors oneDNN is twice as fast as the library that torch calls for float32.
+    if torch.backends.mkldnn.is_available() and inputs.shape[:-1].numel() >= 256:
+        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weights, bias, "none", [], "")
+    return functional.linear(inputs, weights, bias)

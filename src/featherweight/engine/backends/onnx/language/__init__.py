@@ -1,0 +1,1 @@
+"""Language models as ONNX files with a key-value cache."""

@@ -1,0 +1,1 @@
+"""Rounds a language model's weights to a few bits, a block at a time."""
