@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, reduce
+from operator import iadd
 
 import numpy as np
 import scipy.linalg
 
 from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.parallel import ordered_map
 from featherweight.engine.methods.moments import solve
 
 _CHUNK = 2048
@@ -29,10 +31,11 @@ class Gram:
 
     @classmethod
     def of(cls, name: str, inputs: np.ndarray, token_weights: np.ndarray) -> Gram:
-        matrix = np.zeros((inputs.shape[1],) * 2, np.float32)
-        for rows in _chunks(len(inputs)):
+        def part(rows: slice) -> np.ndarray:
             weighted = inputs[rows] * np.sqrt(token_weights[rows, None])
-            matrix += weighted.T @ weighted
+            return weighted.T @ weighted
+
+        matrix = _summed(part, len(inputs))
         if not np.isfinite(matrix.diagonal()).all():
             raise InputError(f"The inputs of {name} hold NaN or infinity in float. Check that the model runs in torch.")
         return cls(matrix)
@@ -71,10 +74,7 @@ class Gram:
 
 def weighted_products(inputs: np.ndarray, wanted: np.ndarray, got: np.ndarray, token_weights: np.ndarray) -> np.ndarray:
     """[input channel, channel of wanted - got]"""
-    total = np.zeros((inputs.shape[1], wanted.shape[1]), np.float32)
-    for rows in _chunks(len(inputs)):
-        total += inputs[rows].T @ ((wanted[rows] - got[rows]) * token_weights[rows, None])
-    return total
+    return _summed(lambda rows: inputs[rows].T @ ((wanted[rows] - got[rows]) * token_weights[rows, None]), len(inputs))
 
 
 def shares(values: np.ndarray) -> np.ndarray:
@@ -83,5 +83,5 @@ def shares(values: np.ndarray) -> np.ndarray:
     return (values / total if 0 < total < np.inf else np.full(len(values), 1 / len(values))).astype(np.float32)
 
 
-def _chunks(count: int) -> Iterator[slice]:
-    return (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK))
+def _summed(part: Callable[[slice], np.ndarray], count: int) -> np.ndarray:
+    return reduce(iadd, ordered_map(part, (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK))))

@@ -57,6 +57,17 @@ def survey(
     return surveyor.found
 
 
+def survey_weights(decoder: Decoder, options: Mapping[str, Sequence[Scheme]]) -> Survey:
+    """Without text to go by, a layer's harm is taken to be its relative error."""
+    found = Survey()
+    for name, schemes in options.items():
+        weights = decoder.layers[name].weights()[0]
+        rows = drawn(weights, np.ones(len(weights)))
+        exposure = Exposure(rows, np.full(rows.shape[1], 1 / max(float(np.vdot(rows, rows)), 1e-30), np.float32))
+        found.harms[name] = {scheme: exposure.harm(scheme) for scheme in schemes}
+    return found
+
+
 class _Surveyor:
     def __init__(
         self,

@@ -110,5 +110,6 @@ def _layer(model: Any, parameter: str, use: Use) -> Layer:
         bias=lambda: None if use.bias is None else use.bias.detach().numpy(),
         modes=("weight_only", "float"),
         source_names=tuple(owners),
+        aliases=frozenset({parameter}),
         source_types=tuple(types[1:]),
     )

@@ -40,9 +40,8 @@ def measure_sensitivity(
 
 
 def _drawn_gradient(logits: torch.Tensor, random: torch.Generator) -> torch.Tensor:
-    """Of the cross-entropy with a token drawn from the model's own distribution. Uses the logits up."""
-    chances = logits.sub_(logits.amax(-1, keepdim=True)).exp_()
-    chances /= chances.sum(-1, keepdim=True)
+    """Of the cross-entropy with a token drawn from the model's own distribution."""
+    chances = logits.softmax(-1)
     for rows in chances[0].split(64):
         drawn = torch.searchsorted(rows.cumsum(-1), torch.rand((len(rows), 1), generator=random))
         rows[torch.arange(len(rows)), drawn[:, 0].clamp(max=rows.shape[1] - 1)] -= 1

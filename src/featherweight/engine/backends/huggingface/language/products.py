@@ -27,7 +27,7 @@ class Use:
         weights = self.weights if weights is None else weights
         if self.is_lookup:
             return functional.embedding(self.inputs, weights)
-        return _Product.apply(self.inputs, weights, self.bias)
+        return _Product.apply(self.inputs.flatten(0, -2), weights, self.bias).view(*self.inputs.shape[:-1], -1)
 
 
 class Products(TorchFunctionMode):
@@ -67,6 +67,6 @@ class _Product(torch.autograd.Function):
 
 def _linear(inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     # On AMD's processors oneDNN is twice as fast as the library that torch calls for float32.
-    if torch.backends.mkldnn.is_available() and inputs.shape[:-1].numel() >= 256:
+    if torch.backends.mkldnn.is_available() and len(inputs) >= 256:
         return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weights, bias, "none", [], "")
     return functional.linear(inputs, weights, bias)

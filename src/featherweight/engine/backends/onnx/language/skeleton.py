@@ -11,10 +11,13 @@ import numpy as np
 import onnx_ir as ir
 
 from featherweight.engine.backends.onnx.edit import Editor, attribute, name_of, op, operand, remove_dead_code
-from featherweight.engine.backends.onnx.files import write_standalone
+from featherweight.engine.backends.onnx.files import weight_bytes, write_standalone
 from featherweight.engine.backends.onnx.language.few_bits import StoredMatrix, uses_of
 from featherweight.engine.core.grouped import Grouped
 from featherweight.engine.core.roles import Artifact
+
+# One file takes several copies of its weights in memory to write.
+_LARGEST_JOINED = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,6 @@ class Skeleton:
         floats: Callable[[str], np.ndarray],
         packed: Mapping[str, Callable[[], Grouped]],
         about: Mapping[str, object],
-        *,
-        weights_apart: bool = False,
     ) -> Artifact:
         """Both `floats` and `packed` go by a parameter's name. `about` is for generate.py."""
         model = ir.load(self.path)
@@ -60,11 +61,7 @@ class Skeleton:
                 graph.register_initializer(value)
         remove_dead_code(model)
         model.metadata_props["generation"] = json.dumps(about)
-        if not weights_apart:
-            return write_standalone(model, path)
-        side_file = path.with_name(f"{path.name}.data")
-        ir.save(model, path, external_data=side_file.name, size_threshold_bytes=4096)
-        return Artifact(path, (side_file,) if side_file.exists() else ())
+        return write_standalone(model, path, apart=weight_bytes(model) > _LARGEST_JOINED)
 
 
 def detach_parameters(model: ir.Model, names: Mapping[str, str]) -> None:

@@ -1,0 +1,1 @@
+"""`compress` for a causal language model."""

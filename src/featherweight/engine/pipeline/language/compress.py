@@ -1,0 +1,86 @@
+"""Checks a request to compress a language model, before its weights are loaded, and makes a job of it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from featherweight.engine.backends.huggingface.language.opening import CausalModel
+from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.files import Scratch
+from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.recipe import Recipe
+from featherweight.engine.core.signature import Signature
+from featherweight.engine.core.target import Target, resolve_target
+from featherweight.engine.data.metrics import MetricFunction
+from featherweight.engine.data.readers.corpus import read_tokens
+from featherweight.engine.data.readers.request import Request
+from featherweight.engine.data.reading import Guesses, Reading
+from featherweight.engine.pipeline.language.options import LanguageOptions, language_budget
+from featherweight.engine.pipeline.language.result import LanguageResult, check_apart
+from featherweight.engine.pipeline.language.text import open_text
+from featherweight.engine.tuning.space import Goal, Space
+
+_UNSUPPORTED = {
+    "--standard-ops": "its packed weights need ONNX Runtime's MatMulNBits",
+    "--runtime": "it is written for ONNX Runtime",
+    "--ops-library": "it is exported here, with no operator of yours",
+    "--methods": "it is quantized, and not cut",
+    "--batch": "generation is timed on one sequence, though the file takes any batch",
+    "--resume": "its search has only a few trials, and keeps no checkpoint",
+}
+
+
+@dataclass
+class LanguageRequest:
+    name: str
+    data: object
+    eval_data: object
+    limits: tuple[str | MetricFunction | None, str | float | None, float | None]
+    """The metric, the largest drop and the worst score."""
+    options: LanguageOptions
+    goal: Goal
+    space: Space
+    recipe: Recipe | None = None
+    reading: Reading = field(default_factory=Reading)
+    target: Target = field(default_factory=lambda: resolve_target(None))
+    threads: int = 1
+    out: Path | None = None
+    progress: Progress = field(default_factory=Progress)
+    started: float = field(default_factory=time.monotonic)
+
+
+def compress_language(model: CausalModel, request: LanguageRequest, others: Mapping[str, object]) -> LanguageResult:
+    """`others` says, of each option that is for other models, whether it was given."""
+    for option, reason in _UNSUPPORTED.items():
+        if others.get(option):
+            raise InputError(f"{option} does not apply to a language model: {reason}. Leave it out.")
+    options, goal, scratch = request.options, request.goal, Scratch()
+    if request.recipe and (options.weights, options.group_size, options.algorithm) != (None, None, None):
+        raise InputError("--plan already says how each layer is rounded. Leave out the options that do, or the plan.")
+    schemes, algorithms = options.schemes(), options.algorithms()
+    if request.recipe:
+        algorithms = {"gptq"} if request.recipe.rounding == "feedback" else {"rtn"}
+        algorithms |= set() if request.recipe.rescaling == "none" else {"awq"}
+    is_fixed = goal.max_bytes is not None or options.weights is not None or request.recipe is not None
+    budget = language_budget(*request.limits, is_fixed=is_fixed)
+    if request.out:
+        check_apart(request.out, model.source)
+    reading = Request(Signature((), ()), scratch.path, reading=request.reading, guesses=Guesses(request.progress.note))
+    with request.progress.task("Reading the text"):
+        read = partial(read_tokens, vocabulary=model.vocabulary, request=reading)
+        text = open_text(model, read, request.data, request.eval_data, options.context)
+    for note in text.notes:
+        request.progress.note(note)
+
+    from featherweight.engine.pipeline.language.job import LanguageJob  # loads torch's exporter
+
+    try:
+        return LanguageJob(model, request, text, budget, schemes, algorithms, scratch).run()
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "allocate memory" not in str(error):
+            raise
+        raise InputError("The memory ran out. Close other programs, or use a shorter --context.") from error
