@@ -125,10 +125,15 @@ class PyTorchModel(nn.Module, BaseModel):
         checks.instance_of(Torch2ONNXConfig)("conf", conf).recheck()
         if conf.dtype == "int8":
             self._require_finished("exported as int8", "For the float model, pass dtype='fp32'.")
-            if not converted_of(self.unwrapped):
+            if not (converted := converted_of(self.unwrapped)):
                 raise OrderError(
                     "The model is in float, so it cannot be exported as int8. Call quantization.fit or "
                     "prepare_compression first, or pass dtype='fp32'."
+                )
+            if any(layer.scheme.normal_float for layer in converted.program.layers.values()):
+                raise checks.ArgumentError(
+                    "NF4 weights are not integers, so export cannot write them. "
+                    "For a language model in ONNX, use featherweight.compress(folder, text, weights='nf4')."
                 )
         if conf.example_inputs is None:
             raise checks.ArgumentError("Export runs the model, so it needs Torch2ONNXConfig(example_inputs=...).")

@@ -16,6 +16,12 @@ from featherweight.quantization.log import Log
 
 MIXED = "mixed_precision"
 
+_FOR_LANGUAGE = "is for approach='weight_only' on a causal language model of transformers."
+_WHY_NOT = {name: f" {name} {_FOR_LANGUAGE}" for name in ("AWQ", "nf4")} | {
+    name: f" {name} trains each block, which fit does not do. The nearest is algorithm=['AWQ', 'GPTQ']."
+    for name in ("TEQ", "AUTOROUND")
+}
+
 
 @dataclass(frozen=True)
 class ChoiceReader:
@@ -25,18 +31,24 @@ class ChoiceReader:
     log: Log
     for_modules: bool = False
     """A PyTorch module's weights can have fewer bits, and scales by group."""
+    for_language: bool = False
+    """A causal language model's can be NF4 too, and have AWQ."""
 
     @property
-    def wants_feedback(self) -> bool:
-        return self._first("weight", "algorithm", *self._algorithms) == "GPTQ"
+    def algorithms(self) -> set[str]:
+        """The first way to round that is listed, and AWQ, which goes with any."""
+        listed = [name for name in self._candidates("weight", "algorithm") if name in self._algorithms]
+        return {*[name for name in listed if name != "AWQ"][:1], *{"AWQ"}.intersection(listed)}
 
     @property
     def _algorithms(self) -> tuple[str, ...]:
+        if self.for_language:
+            return "minmax", "RTN", "GPTQ", "AWQ"
         return ("minmax", "RTN", "GPTQ") if self.for_modules and self.approach != AWARE_TRAINING else ("minmax", "RTN")
 
     @property
     def _dtypes(self) -> tuple[str, ...]:
-        return "int8", "int", "uint8", *(("int4",) if self.for_modules else ())
+        return "int8", "int", "uint8", *["int4"] * self.for_modules, *["nf4"] * self.for_language
 
     def settings(self, default_weights: Scheme) -> dict[str, Any]:
         if self.approach == MIXED:
@@ -74,6 +86,8 @@ class ChoiceReader:
         symmetric = signed if scheme is None else scheme == "sym"
         per_tensor = self._required("granularity", "per_channel", "per_tensor") == "per_tensor"
         weights = replace(default, signed=signed, symmetric=symmetric, narrow=symmetric)
+        if dtype == "nf4":
+            weights = replace(weights, bits=4, signed=False, symmetric=True, narrow=False, normal_float=True)
         if self.approach != WEIGHT_ONLY and not weights.fits_integer_kernels:
             self.log.warn(
                 f"{self.source} makes its layers weight-only: integer kernels need symmetric, ungrouped int8."
@@ -127,5 +141,6 @@ class ChoiceReader:
             raise ArgumentError(
                 f"The weight {field} {candidates} in {self.source} is not supported. "
                 f"Weights are integers, with {field} {' or '.join(map(repr, supported))}."
+                + "".join(_WHY_NOT.get(str(candidate), "") for candidate in candidates)
             )
         return found

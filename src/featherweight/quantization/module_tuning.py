@@ -57,7 +57,7 @@ class ModuleTuning:
     ) -> None:
         self._module, self._scratch, self._log = in_float(module), scratch, log
         self._on_load: Callable[[torch.nn.Module], object] = lambda module: None
-        self.tuner = Tuner(conf, "pytorch", evaluator, self._load, self._run_metric, log)
+        self.tuner = Tuner(conf, "pytorch", evaluator, self.load, self._run_metric, log)
         self.target, arguments = resolve_target(None), conf.tuning_criterion.strategy_kwargs or {}
         self._loss: Any = arguments.get(HESSIAN_LOSS)
         self._confidence_batches = arguments.get("confidence_batches") or _CURVATURE_BATCHES
@@ -68,6 +68,9 @@ class ModuleTuning:
 
     @cached_property
     def on_cpu(self) -> torch.nn.Module:
+        return self.copy_on_cpu()
+
+    def copy_on_cpu(self) -> torch.nn.Module:
         return in_float(self._module).cpu().eval()
 
     def save(self, module: torch.nn.Module) -> Artifact:
@@ -108,7 +111,7 @@ class ModuleTuning:
             return None, None
         started = time.monotonic()
         artifact = next((files for _, files in workspace.earlier(self._scratch.path, searched=False)), None) or make()
-        score, passed, model = None, True, PyTorchModel(self._load(artifact.path))
+        score, passed, model = None, True, PyTorchModel(self.load(artifact.path))
         if evaluate and baseline is not None:
             passed = budget.allows(score := evaluate(artifact.path), baseline)
             self._log.note(f"The quantized model scores {score:.4g}, and the float model {baseline:.4g}.")
@@ -130,7 +133,7 @@ class ModuleTuning:
         fields = {"target": self.target, "threads": torch.get_num_threads()} | job
         if (result := self.tuner.run(source, rows, space, self._scratch, **fields)) is None:
             return None
-        wrapper = PyTorchModel(self._load(result.artifact.path) if result.report.compressed else self._module.eval())
+        wrapper = PyTorchModel(self.load(result.artifact.path) if result.report.compressed else self._module.eval())
         wrapper.report = result.report
         if converted_of(wrapper.model):
             self._log.left_idle(idle_layers(wrapper.model))
@@ -143,13 +146,13 @@ class ModuleTuning:
             "max_trials above 1, and inputs to measure each layer's harm on, from a dataloader or calls of the model."
         )
 
-    def _load(self, path: Path) -> torch.nn.Module:
+    def load(self, path: Path) -> torch.nn.Module:
         module = restored(self._module, read_state(path))
         self._on_load(module)
         return module
 
     def _run_metric(self, metric: BaseMetric, loader: Iterable[Any], path: Path) -> Any:
-        return run_metric(metric, loader, self._load(path), self.on_cpu)
+        return run_metric(metric, loader, self.load(path), self.on_cpu)
 
 
 def _recipe_of(module: torch.nn.Module) -> Recipe:

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 
 from featherweight.config import checks
+from featherweight.config.post_training import WEIGHT_ONLY
 from featherweight.config.quantizing import QuantConfig
+from featherweight.engine.backends.huggingface.language.opening import is_causal
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.halved import halve
 from featherweight.engine.backends.torch.integers.converted import convert, in_float, require_weights
@@ -27,6 +29,7 @@ from featherweight.engine.tuning.space import Space
 from featherweight.model.torch_model import PyTorchModel
 from featherweight.quantization.batches import first_calls
 from featherweight.quantization.evaluation import Evaluator
+from featherweight.quantization.language import open_language
 from featherweight.quantization.log import Log
 from featherweight.quantization.module_tuning import ModuleTuning
 from featherweight.quantization.rows import check_loader, sampling_size
@@ -48,7 +51,8 @@ def fit_module(
 ) -> PyTorchModel | None:
     module, rows = PyTorchModel(model).unwrapped, sampling_size(conf, log)
     require_weights(module)
-    rules = Rules(conf, log, for_modules=True)
+    is_language = getattr(conf, "approach", None) == WEIGHT_ONLY and is_causal(module)
+    rules = Rules(conf, log, for_modules=True, for_language=is_language)
     space = space_for(conf, rules, log, calibrated=calib_dataloader is not None or calib_func is not None)
     with closing(Scratch()) as scratch:
         tuning = ModuleTuning(module, conf, evaluator, scratch, log)
@@ -63,7 +67,9 @@ def fit_module(
             calls = [kept(Call.of(example))]
         else:
             calls = tuning.score_original(rows)
-        if calls:
+        if is_language and (language := open_language(tuning, rules, space, scratch, log)):
+            result = language.run(calls)
+        elif calls:
             result = tuning.search(calls, space, calibration_rows=rows)
         elif (result := tuning.try_once(lambda: _without_data(tuning, module, space, log))[1]) is None:
             tuning.give_up()

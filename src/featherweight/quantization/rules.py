@@ -25,6 +25,7 @@ class _Pattern:
     expression: str
     subjects: Callable[[Layer], tuple[str, ...]]
     linear_only: bool
+    algorithms: frozenset[str]
 
     def matches(self, layer: Layer) -> bool:
         if self.linear_only and layer.kind != "linear":
@@ -33,12 +34,11 @@ class _Pattern:
 
 
 class Rules:
-    def __init__(self, conf: QuantConfig, log: Log, *, for_modules: bool = False) -> None:
+    def __init__(self, conf: QuantConfig, log: Log, *, for_modules: bool = False, for_language: bool = False) -> None:
         approach, recipes = getattr(conf, "approach", MIXED), getattr(conf, "recipes", {})
         self._log = log
         self._patterns: list[_Pattern] = []
         self._matched: set[_Pattern] = set()
-        self.wants_feedback = False
         weights, rules = WEIGHTS, []
         if linear_first := for_modules and approach == WEIGHT_ONLY:
             weights = _GROUPED
@@ -51,11 +51,11 @@ class Rules:
             rules.append(LayerRule(partial(_quantizes_output, types), {"mode": "weight_only"}, f"recipes[{recipe!r}]"))
         for name, subjects in (("op_type_dict", _types), ("op_name_dict", _names)):
             for expression, config in (getattr(conf, name) or {}).items():
+                reader = ChoiceReader(config, f"{name}[{expression!r}]", approach, log, for_modules, for_language)
                 # Scripts say ".*" for every layer that 2.x could make weight-only, which is every linear one.
-                pattern = _Pattern(f"{name}[{expression!r}]", expression, subjects, linear_first and expression == ".*")
-                reader = ChoiceReader(config, pattern.source, approach, log, for_modules)
+                linear_only = linear_first and expression == ".*"
+                pattern = _Pattern(reader.source, expression, subjects, linear_only, frozenset(reader.algorithms))
                 settings = ({"mode": "weight_only"} if linear_first else {}) | reader.settings(weights)
-                self.wants_feedback |= reader.wants_feedback
                 self._patterns.append(pattern)
                 rules.append(LayerRule(partial(self._governs, pattern), settings, pattern.source))
         for end in ("first", "last"):
@@ -63,6 +63,12 @@ class Rules:
                 rules.append(LayerRule(partial(_is_at, end), {"mode": "float"}, f"recipes[{recipe!r}]"))
         self.layer_rules = tuple(rules)
         self.fewest_bits = min(rule.settings.get("weights", weights).bits for rule in rules) if rules else weights.bits
+
+    def asks_for(self, algorithm: str) -> bool:
+        return any(algorithm in pattern.algorithms for pattern in self._patterns)
+
+    def algorithms(self, layer: Layer) -> frozenset[str]:
+        return next((x.algorithms for x in reversed(self._patterns) if x.matches(layer)), frozenset())
 
     def _governs(self, pattern: _Pattern, layer: Layer) -> bool:
         """Only the last match counts, so that a name can bring back a layer whose type stays in float."""

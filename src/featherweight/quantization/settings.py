@@ -25,7 +25,8 @@ _IDLE_RECIPES = {
     "gemm_to_matmul": "a Gemm is always written as a MatMul, which loads as the same kernel",
     **dict.fromkeys(("layer_wise_quant", "layer_wise_quant_args"), "the whole model is loaded at once"),
     **dict.fromkeys(("rtn_args", "gptq_args"), "rounding has no options beyond those of op_type_dict"),
-    **dict.fromkeys(("awq_args", "teq_args", "autoround_args"), "the algorithms are RTN and GPTQ"),
+    "awq_args": "AWQ searches its scales and its clipping, and always folds the scales away",
+    **dict.fromkeys(("teq_args", "autoround_args"), "the algorithms are RTN, GPTQ and AWQ"),
 }
 _IDLE = {
     "domain": "methods are chosen by measurement",
@@ -72,8 +73,8 @@ def space_for(conf: QuantConfig, rules: Rules, log: Log, *, calibrated: bool) ->
     if not calibrated:
         if conf.approach in (STATIC, AUTO):
             raise ArgumentError("Static quantization needs a calib_dataloader. Pass one, or use approach='dynamic'.")
-        if rules.wants_feedback:
-            raise ArgumentError("The algorithm GPTQ needs a calib_dataloader. Pass one, or use RTN.")
+        for algorithm in filter(rules.asks_for, ("GPTQ", "AWQ")):
+            raise ArgumentError(f"The algorithm {algorithm} needs a calib_dataloader. Pass one, or use RTN.")
         for name in filter(recipes.get, _DATA_DRIVEN):
             log.no_effect(f"recipes[{name!r}]", "it needs a calib_dataloader")
         return _without_methods(space)
@@ -88,7 +89,7 @@ def space_for(conf: QuantConfig, rules: Rules, log: Log, *, calibrated: bool) ->
         log.no_effect(f"smooth_quant_args[{name!r}]", reason)
     if recipes["fast_bias_correction"]:
         space = replace(space, bias_corrections=(True,))
-    if recipes["weight_correction"] or rules.wants_feedback:
+    if recipes["weight_correction"] or rules.asks_for("GPTQ"):
         space = replace(space, roundings=("feedback",))
     return space
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from featherweight.engine.core.decoder import Decoder
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.scheme import Scheme
-from featherweight.engine.pipeline.language.options import is_writable, for_table
-from featherweight.engine.core.decoder import Decoder
+from featherweight.engine.pipeline.language.options import for_table, is_writable
 from featherweight.engine.tuning.space import Space
 
 

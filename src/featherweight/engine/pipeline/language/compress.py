@@ -65,7 +65,8 @@ def compress_language(model: CausalModel, request: LanguageRequest, others: Mapp
     if request.recipe:
         algorithms = {"gptq"} if request.recipe.rounding == "feedback" else {"rtn"}
         algorithms |= set() if request.recipe.rescaling == "none" else {"awq"}
-    is_fixed = goal.max_bytes is not None or options.weights is not None or request.recipe is not None
+    has_one_type = len({scheme and scheme.bits for scheme in schemes}) == 1
+    is_fixed = has_one_type or goal.max_bytes is not None or request.recipe is not None
     budget = language_budget(*request.limits, is_fixed=is_fixed)
     if request.out:
         check_apart(request.out, model.source)

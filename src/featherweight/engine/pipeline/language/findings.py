@@ -106,7 +106,9 @@ def build_report(
         notes=[*text.notes, *_notes(found, speedup)],
         missed=missed_targets(goal, speedup, measured[-1].bytes),
         stopped=found.stopped,
-        language=LanguageSummary(text.context, text.calibration.size, prompt.size, figures[0], figures[-1], generations),
+        language=LanguageSummary(
+            text.context, text.calibration.size, prompt.size, figures[0], figures[-1], generations
+        ),
         seconds=time.monotonic() - request.started,
     )
 

@@ -155,16 +155,16 @@ class LanguageJob:
             rows=verdict.rows,
         )
         self._history.add(trial)
-        self._clock.note(
-            f"Trial {number}, {trial.description}: {self.budget.name} {verdict.score:.4g}, {size(artifact.bytes)}, "
-            f"{trial.outcome.replace('_', ' ')}."
-        )
         candidate = Candidate(number, quantized, artifact, scores)
-        if verdict.within_budget and quantized.weights:  # the search only goes down from a pass
+        if verdict.within_budget:  # the search only goes down from a pass
             found.best = candidate
         else:
             artifact.delete()
         store.keep_only(found.best.quantized.rounding.keys.values() if found.best else ())
+        self._clock.note(
+            f"Trial {number}, {trial.description}: {self.budget.name} {verdict.score:.4g}, {size(artifact.bytes)}, "
+            f"{trial.outcome.replace('_', ' ')}."
+        )
         return candidate
 
     def _write(self, weights: Mapping[str, Callable[[], Grouped]]) -> Artifact:

@@ -97,7 +97,7 @@ def is_writable(scheme: Scheme) -> bool:
 def language_budget(
     metric: str | MetricFunction | None, max_drop: str | float | None, min_score: float | None, *, is_fixed: bool
 ) -> Budget:
-    """If the size or the types are fixed and no limit is named, there is none: the loss is a price agreed to."""
+    """If the size or the bits are fixed and no limit is named, there is none: the loss is a price agreed to."""
     name = "perplexity" if metric is None else find_metric(metric).name
     if name not in SCORERS:
         raise InputError(f"Expected --metric perplexity or --metric kl for a language model, found {name}.")

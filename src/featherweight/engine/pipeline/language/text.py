@@ -39,7 +39,7 @@ def open_text(
         if len(found := as_windows(tokens, context, model.vocabulary.start)) < fewest:
             raise InputError(
                 f"Too little text: {option} has {len(tokens):,} tokens, and {fewest} windows of {context:,} are the "
-                f"least. About {CALIBRATION_TOKENS + _HELD_OUT_TOKENS:,} tokens work best. Add text, or lower --context."
+                f"least. About {CALIBRATION_TOKENS + _HELD_OUT_TOKENS:,} work best. Add text, or lower --context."
             )
         if tokens.max() >= model.dimensions.vocabulary:
             raise InputError(

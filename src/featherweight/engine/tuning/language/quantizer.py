@@ -60,7 +60,7 @@ class Quantizer:
             is_free = for_speed and self._decoder.layers[name].kind == "embedding"
             return self.size(name, scheme) * (0.01 if is_free else 1)
 
-        return build_ladder(self._options, self.survey.harms, cost)
+        return [rung for rung in build_ladder(self._options, self.survey.harms, cost) if any(rung.schemes.values())]
 
     def quantize(self, rung: Rung) -> Quantized:
         schemes = {name: scheme for name, scheme in rung.schemes.items() if scheme}

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from featherweight.engine.backends.huggingface.language.chain import Chain, not_a_chain
+from featherweight.engine.backends.huggingface.language.chain import Chain, NotAChain
 from featherweight.engine.backends.huggingface.language.products import Products, Use
 from featherweight.engine.core.decoder import Stage
 from featherweight.engine.core.graph import Layer
@@ -28,6 +28,8 @@ class Anatomy:
     matrices: dict[str, torch.Tensor]
     """Each layer's parameter, viewed as [output, input]."""
     biases: dict[str, torch.Tensor | None]
+    transposed: set[str]
+    """The layers whose parameter is [input, output]."""
 
 
 @torch.no_grad()
@@ -44,7 +46,7 @@ def examine(chain: Chain) -> Anatomy:
         states = after
     logits, uses = _watched(names, lambda: chain.leave(PROBE, states))
     if not torch.allclose(logits, chain.logits(PROBE), rtol=1e-3, atol=1e-3):
-        raise not_a_chain(model)
+        raise NotAChain(model)
     # The front runs again on the way to the last stage, and its own products are too few to be worth a stage.
     found = [[use for use in front if use.is_lookup], *found[1:], uses[len(front) :]]
     every = [use for uses in (front, *found[1:]) for use in uses]
@@ -61,6 +63,7 @@ def examine(chain: Chain) -> Anatomy:
         {name: parameters[name] for name in used},
         {name: use.weights.detach() for name, use in used.items()},
         {name: use.bias for name, use in used.items()},
+        {name for name, use in used.items() if use.is_transposed},
     )
 
 

@@ -16,6 +16,14 @@ class Halt(Exception):
     """Ends a forward pass that has given what was wanted of it."""
 
 
+class NotAChain(InputError):
+    def __init__(self, model: Any) -> None:
+        super().__init__(
+            f"{type(model).__name__} is not a plain chain of blocks, each of which reads only the one before it, so it "
+            "cannot be quantized block by block. Export it to ONNX yourself, and pass that file with .npz data."
+        )
+
+
 class Chain:
     def __init__(self, model: Any) -> None:
         self.model, self.blocks = model, _find_blocks(model)
@@ -28,7 +36,7 @@ class Chain:
             for hook in hooks:
                 hook.remove()
         if len(self._outputs) != len(self.blocks):
-            raise not_a_chain(model)
+            raise NotAChain(model)
 
     def logits(self, ids: torch.Tensor) -> torch.Tensor:
         return self.model(input_ids=ids, use_cache=False, return_dict=True).logits
@@ -68,17 +76,10 @@ class Chain:
                 del block.forward
 
 
-def not_a_chain(model: Any) -> InputError:
-    return InputError(
-        f"{type(model).__name__} is not a plain chain of blocks, each of which reads only the one before it, so it "
-        "cannot be quantized block by block. Export it to ONNX yourself, and pass that file with .npz data."
-    )
-
-
 def _find_blocks(model: Any) -> list[torch.nn.Module]:
     lists = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList) and len(module)]
     if not lists:
-        raise not_a_chain(model)
+        raise NotAChain(model)
     return list(max(lists, key=lambda blocks: sum(weight.numel() for weight in blocks.parameters())))
 
 

@@ -33,8 +33,7 @@ def write_compressed(decoder: TorchDecoder, rounded: Mapping[str, Callable[[], G
         # The format has no NF4 and no Conv1D, and transformers cannot load a packed table.
         if weights.scheme.normal_float or not all(type(model.get_submodule(x)) is torch.nn.Linear for x in owners):
             values = weights.dequantize().astype(np.float16)
-            is_transposed = not decoder.anatomy.matrices[name].is_contiguous()
-            tensors[parameter] = values.T if is_transposed else values
+            tensors[parameter] = values.T if name in decoder.anatomy.transposed else values
             unpacked.append(name)
             continue
         # The format has no short last group, but smaller ones with repeated scales mean the same.
@@ -73,7 +72,13 @@ def _configuration(targets: Mapping[tuple[int, bool, int], list[str]]) -> dict[s
         f"group_{index}": {
             "targets": names,
             "format": _FORMAT,
-            "weights": {"type": "int", "num_bits": bits, "symmetric": symmetric, "strategy": "group", "group_size": size},
+            "weights": {
+                "type": "int",
+                "num_bits": bits,
+                "symmetric": symmetric,
+                "strategy": "group",
+                "group_size": size,
+            },
         }
         for index, ((bits, symmetric, size), names) in enumerate(targets.items())
     }
