@@ -1,4 +1,4 @@
-"""python -m benchmarks.language TEXTS [--model ID] [--work DIR] [--steps quality,speed,command]
+"""python -m benchmarks.language TEXTS --work DIR [--model ID] [--steps command,quality,speed]
 
 TEXTS is a folder with WikiText-2's wiki.valid.raw and wiki.test.raw. Built files and their scores are kept in the work
 folder. Speeds, and the cost of the command, are measured afresh.
@@ -116,7 +116,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("texts", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--work", type=Path, help="default: a folder for the model, under build/language")
+    parser.add_argument("--work", type=Path, required=True, help="one for each model")
     parser.add_argument("--steps", default=",".join(steps))
     parser.add_argument("--peers", default=",".join(PEERS))
     parser.add_argument("--threads", type=int, default=1)
@@ -125,7 +125,6 @@ def main() -> int:
     for option, known in (("steps", steps), ("peers", ["", *PEERS])):
         if not set(getattr(arguments, option).split(",")) <= set(known):
             parser.error(f"--{option} takes some of {','.join(filter(None, known))}")
-    arguments.work = arguments.work or Path("build", "language", Path(arguments.model).name)
     bench = Bench(arguments)
     print(f"{bench.model} on {machine.describe()}")
     for name in arguments.steps.split(","):

@@ -116,7 +116,6 @@ def nncf_awq(job: Job) -> None:
 def llm_compressor(job: Job) -> None:
     """GPTQ in activation order. It leaves the embeddings and the head alone; they are saved in 16 bits."""
     import torch
-    from datasets import Dataset
     from llmcompressor import oneshot
     from llmcompressor.modifiers.quantization import GPTQModifier
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -128,7 +127,7 @@ def llm_compressor(job: Job) -> None:
     oneshot(
         model=module,
         processor=AutoTokenizer.from_pretrained(job.model),
-        dataset=Dataset.from_dict({"input_ids": ids.tolist(), "attention_mask": np.ones_like(ids).tolist()}),
+        dataset=torch.utils.data.DataLoader([{"input_ids": row, "attention_mask": np.ones_like(row)} for row in ids]),
         recipe=GPTQModifier(config_groups=groups, ignore=["lm_head"], actorder="static"),
         num_calibration_samples=len(ids),
         max_seq_length=texts.CONTEXT,

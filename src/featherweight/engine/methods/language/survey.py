@@ -16,7 +16,6 @@ from featherweight.engine.methods.language.harm import Exposure, drawn
 from featherweight.engine.methods.language.matrix import channel_costs
 
 _SURVEYED_TOKENS = 8192
-POWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -88,8 +87,9 @@ class _Surveyor:
         if not (names := [name for name in group if name in self._options]):
             return
         gradients = np.sum([self._sensitivity.tokens[name] for name in names], axis=0)
-        self.found.token_weights[group] = shares(gradients**POWER)
-        weights = shares(gradients[: len(inputs)] ** POWER)
+        # By the root: with the squares themselves, a few tokens would be all that the statistics know.
+        self.found.token_weights[group] = shares(np.sqrt(gradients))
+        weights = shares(np.sqrt(gradients[: len(inputs)]))
         gram, sample = Gram.of(first, inputs, weights), drawn(inputs, gradients[: len(inputs)])
         exposures = {name: self.expose(name, (gram, sample)) for name in names}
         divisors = None

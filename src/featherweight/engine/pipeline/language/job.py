@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from featherweight.engine.pipeline.language.compress import LanguageRequest
 
 # The measured loss over the predicted one, to aim the first trial with.
-_USUAL_LOSS = 1.0
+_USUAL_LOSS = 1.4
 _CHECKED_TOKENS = 48
 # The most that a layer's nodes and names add to the file.
 _BYTES_PER_LAYER = 700
