@@ -59,6 +59,7 @@ class Bench:
         cost, failure = run_child((*command, *files), self.work / f"{name}.log")
         if failure:
             sys.exit(f"featherweight failed: {failure}")
+        print(f"{name}: {cost.seconds:.0f} s, {cost.cpu_seconds:.0f} CPU-seconds, {cost.peak_bytes / 1e9:.2f} GB")
         return cost
 
     def perplexity(self, path: Path) -> float:
@@ -104,7 +105,7 @@ class Bench:
 
     def command(self) -> None:
         cost, path = self.compress(COMMAND), self.work / COMMAND / "model.onnx"
-        print(f"\n{' '.join(OPTIONS[COMMAND])}: {measures.size(path) / 1e6:.1f} MB, {cost.cpu_seconds:.0f} CPU-seconds")
+        print(f"\n{' '.join(OPTIONS[COMMAND])}: {measures.size(path) / 1e6:.1f} MB")
         self.verdict(f"it takes {cost.seconds / 60:.1f} minutes (at most 20)", cost.seconds <= 1200)
         self.verdict(f"it takes {cost.peak_bytes / 1e9:.2f} GB (at most 4)", cost.peak_bytes <= 4e9)
         scored = f"Its perplexity on the test text is {self.perplexity(path):.3f}"

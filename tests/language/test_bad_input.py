@@ -62,7 +62,7 @@ def test_text(refused, tmp_path):
 
 @pytest.mark.usefixtures("_before_the_weights")
 def test_memory_and_folders(refused, llama, tmp_path, monkeypatch):
-    refused("--out", llama, words=["would overwrite"])
+    refused("--out", llama, words=["would change the input folder"])
     bare = shutil.copytree(llama, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
     refused(model=bare, words=["tokenizer"])
     monkeypatch.setattr(memory, "free_bytes", lambda: 1000)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from featherweight.engine.backends.huggingface.language.opening import CausalModel
+from featherweight.engine.core.disk import needing_room
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.progress import Progress
@@ -19,9 +22,11 @@ from featherweight.engine.data.metrics import MetricFunction
 from featherweight.engine.data.readers.corpus import read_tokens
 from featherweight.engine.data.readers.request import Request
 from featherweight.engine.data.reading import Guesses, Reading
+from featherweight.engine.pipeline.language import memory
 from featherweight.engine.pipeline.language.options import LanguageOptions, language_budget
-from featherweight.engine.pipeline.language.result import LanguageResult, check_apart
+from featherweight.engine.pipeline.language.result import LanguageResult, check_folders
 from featherweight.engine.pipeline.language.text import open_text
+from featherweight.engine.pipeline.output_folder import OutputFolder
 from featherweight.engine.tuning.space import Goal, Space
 
 _UNSUPPORTED = {
@@ -69,7 +74,7 @@ def compress_language(model: CausalModel, request: LanguageRequest, others: Mapp
     is_fixed = has_one_type or goal.max_bytes is not None or request.recipe is not None
     budget = language_budget(*request.limits, is_fixed=is_fixed)
     if request.out:
-        check_apart(request.out, model.source)
+        check_folders(request.out, (Path(model.source),))
     reading = Request(Signature((), ()), scratch.path, reading=request.reading, guesses=Guesses(request.progress.note))
     with request.progress.task("Reading the text"):
         read = partial(read_tokens, vocabulary=model.vocabulary, request=reading)
@@ -79,9 +84,11 @@ def compress_language(model: CausalModel, request: LanguageRequest, others: Mapp
 
     from featherweight.engine.pipeline.language.job import LanguageJob  # loads torch's exporter
 
+    room = needing_room(f"the temporary folder {tempfile.gettempdir()}", "Free some space, or set TMPDIR elsewhere.")
     try:
-        return LanguageJob(model, request, text, budget, schemes, algorithms, scratch).run()
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "allocate memory" not in str(error):
+        with closing(OutputFolder(request.out)) if request.out else nullcontext() as out, room:
+            return LanguageJob(model, request, text, budget, schemes, algorithms, scratch).run(out)
+    except Exception as error:
+        if not memory.ran_out(error):
             raise
         raise InputError("The memory ran out. Close other programs, or use a shorter --context.") from error

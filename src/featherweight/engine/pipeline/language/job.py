@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from featherweight.engine.backends.huggingface.language.compressed import write_compressed
@@ -26,11 +27,12 @@ from featherweight.engine.core.roles import Artifact
 from featherweight.engine.core.scheme import Scheme
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.methods.language.survey import Methods
+from featherweight.engine.pipeline.language import memory
 from featherweight.engine.pipeline.language.choices import layer_options
 from featherweight.engine.pipeline.language.findings import Candidate, Findings, build_report
-from featherweight.engine.pipeline.language.result import HUGGING_FACE, LanguageResult
+from featherweight.engine.pipeline.language.result import BESIDE, HUGGING_FACE, LanguageResult
 from featherweight.engine.pipeline.language.text import Text
-from featherweight.engine.pipeline.result import HISTORY
+from featherweight.engine.pipeline.output_folder import HISTORY, OutputFolder
 from featherweight.engine.report.formatting import size
 from featherweight.engine.tuning.budget import Budget
 from featherweight.engine.tuning.clock import Clock, SearchOver
@@ -61,8 +63,9 @@ class LanguageJob:
     algorithms: set[str]
     scratch: Scratch
 
-    def run(self) -> LanguageResult:
+    def run(self, out: OutputFolder | None) -> LanguageResult:
         request, folder = self.request, self.scratch.path
+        self._store = TensorStore(folder / "tensors")
         self._clock, self._history = Clock(request.progress), History((request.out or folder) / HISTORY)
         options = self._prepare()
         found = self._found
@@ -74,12 +77,17 @@ class LanguageJob:
         except KeyboardInterrupt:
             found.stopped = "it was interrupted"
             request.progress.note("Interrupted: keeping the best verified model so far.")
+        except Exception as error:
+            if not (memory.ran_out(error) and found.best):
+                raise
+            found.stopped = "the memory ran out"
         result = self._result()
-        if request.out:
-            result.save_model(request.out)  # before the closing measurements, which a second Ctrl-C may cut short
+        if out:
+            result.replace_model(out)  # before the closing measurements, which a second Ctrl-C may cut short
         result.report = build_report(found, request, self.text, self.model.vocabulary, self._history.trials)
-        if request.out:
-            result.save_report(request.out)
+        if out:
+            with out.writing() as staging:
+                result.write_report(staging)
         result.release_scratch()
         return result
 
@@ -109,15 +117,14 @@ class LanguageJob:
     def _search(self, options: Mapping[str, list[Scheme | None]]) -> None:
         goal, found = self.request.goal, self._found
         methods = Methods(*(set(options) if name in self.algorithms else set() for name in ("gptq", "awq")))
-        store = TensorStore(self.scratch.path / "tensors")
-        quantizer = Quantizer(self._decoder, self.text.calibration, options, methods, store, self._clock)
+        quantizer = Quantizer(self._decoder, self.text.calibration, options, methods, self._store, self._clock)
         found.methods, found.rescaled = methods, len(quantizer.survey.rescaled)
         has_limit = math.isfinite(found.baseline.limit)
         ladder = quantizer.ladder(for_speed=goal.kind == "speed" and goal.max_bytes is None)
         allowed = self._judge.nats(found.baseline.limit)
 
         def attempt(rung: Rung) -> float:
-            candidate = self._try(quantizer, rung, store)
+            candidate = self._try(quantizer, rung)
             verdict = candidate.scores.verdict
             share = self._judge.nats(verdict.score) / allowed if allowed > 0 else math.inf
             return min(share, 1) if verdict.within_budget else share if share > 1 else math.inf
@@ -136,7 +143,7 @@ class LanguageJob:
             self._clock.note(f"Even the smallest choices come to about {size(round(rest + ladder[0].cost))}.")
         return fitting[-1] if fitting else ladder[0]
 
-    def _try(self, quantizer: Quantizer, rung: Rung, store: TensorStore) -> Candidate:
+    def _try(self, quantizer: Quantizer, rung: Rung) -> Candidate:
         started, found = time.monotonic(), self._found
         quantized = quantizer.quantize(rung)
         artifact = self._write(quantized.weights)
@@ -160,9 +167,9 @@ class LanguageJob:
             found.best = candidate
         else:
             artifact.delete()
-        store.keep_only(found.best.quantized.rounding.keys.values() if found.best else ())
+        self._store.keep_only(found.best.quantized.rounding.keys.values() if found.best else ())
         self._clock.note(
-            f"Trial {number}, {trial.description}: {self.budget.name} {verdict.score:.4g}, {size(artifact.bytes)}, "
+            f"Trial {number}, {trial.description}: {self.budget.name} {verdict.score:.4g}, {size(trial.bytes)}, "
             f"{trial.outcome.replace('_', ' ')}."
         )
         return candidate
@@ -175,7 +182,7 @@ class LanguageJob:
         return self._skeleton.write(path, decoder.parameter, packed, about)
 
     def _result(self) -> LanguageResult:
-        found, beside = self._found, self.scratch.path / "beside"
+        found, beside = self._found, self.scratch.path / BESIDE
         with self.request.progress.task("Writing the Hugging Face folder"):
             self.model.tokenizer.save_pretrained(beside)
             if found.best:
@@ -183,4 +190,6 @@ class LanguageJob:
                 self.model.tokenizer.save_pretrained(beside / HUGGING_FACE)
         plan = Plan(self._source, self.request.target.name, found.best.quantized.recipe if found.best else Recipe())
         artifact = found.best.artifact if found.best else found.original
-        return LanguageResult(artifact, plan, self._history, beside, self.model.source, self.scratch)
+        result = LanguageResult(artifact, plan, self._store, {}, self._history.trials, self.scratch)
+        result.inputs = (Path(self.model.source),)
+        return result

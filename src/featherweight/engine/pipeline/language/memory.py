@@ -25,6 +25,11 @@ def free_bytes() -> int:
     return free
 
 
+def ran_out(error: Exception) -> bool:
+    """torch and ONNX Runtime raise types of their own."""
+    return isinstance(error, MemoryError) or any(words in str(error) for words in ("allocate memory", "bad_alloc"))
+
+
 def needed_bytes(model: Dimensions, context: int, windows: int) -> int:
     per_token = 10 * model.width + 5 * model.widest  # of one block, in the float pass and the rounded one
     statistics = windows * context * per_token + 6 * model.widest**2 + 2 * model.vocabulary * model.width

@@ -10,6 +10,7 @@ from typing import Any
 
 from featherweight.engine.backends.huggingface.library import import_transformers, loading
 from featherweight.engine.backends.huggingface.pretrained import is_pretrained
+from featherweight.engine.backends.huggingface.sentence_modules import read_modules
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.readers.corpus import Vocabulary
 
@@ -91,6 +92,8 @@ def open_causal(model: object) -> CausalModel | None:
     with loading("configuration", source, "Check the path or the id; a private model needs `hf auth login`."):
         config = import_transformers().AutoConfig.from_pretrained(source, trust_remote_code=False)
     if not any(map(_is_causal_class, config.architectures or ())):
+        return None
+    if read_modules(source, getattr(config, "hidden_size", 0)):  # a decoder that embeds sentences
         return None
     if getattr(config, "quantization_config", None):
         raise InputError(f"{name} is quantized already. Pass the float model that it was made from.")
