@@ -23,6 +23,7 @@ CONFIGS = {
     "gpt2": lambda: transformers.GPT2Config(**_SHARED, n_embd=72, n_layer=1, n_head=4, n_positions=CONTEXT),
     "neox": lambda: transformers.GPTNeoXConfig(**_SHARED, **_SIZES, intermediate_size=96),
     "opt": lambda: transformers.OPTConfig(**_SHARED, **_SIZES, ffn_dim=96, word_embed_proj_dim=32, pad_token_id=1),
+    "falcon": lambda: transformers.FalconConfig(**_SHARED, **_SIZES),
     "gemma": lambda: transformers.Gemma2Config(
         **_SHARED, **_SIZES, intermediate_size=96, num_key_value_heads=2, head_dim=16, sliding_window=8
     ),

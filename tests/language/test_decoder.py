@@ -22,6 +22,7 @@ def measured(kind, folder, *, gptq=False, awq=False, calibrated=True):
     original, names = models.logits(decoder.model, ids), list(decoder.layers)
     methods, windows = Methods(names * gptq, names * awq), models.windows(24) if calibrated else None
     quantizer = Quantizer(decoder, windows, {name: [UINT4] for name in names}, methods, TensorStore(folder), Progress())
+    assert len(names) >= sum(weight.ndim == 2 for weight in decoder.model.parameters()) - (kind == "opt")  # project_in
     assert torch.allclose(models.logits(decoder.model, ids), original, atol=1e-3)  # AWQ changes no output
     [rung] = quantizer.ladder()
     for name, read in quantizer.quantize(rung).weights.items():

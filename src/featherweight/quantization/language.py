@@ -42,7 +42,7 @@ _MOST_TOKENS = 65_536
 
 
 def open_language(
-    tuning: ModuleTuning, rules: Rules, space: Space, scratch: Scratch, log: Log
+    tuning: ModuleTuning, rules: Rules, space: Space, calls: Sequence[Call], scratch: Scratch, log: Log
 ) -> LanguageTuning | None:
     """None if the way that takes any module has to do, and can."""
     schemes = [rule.settings["weights"] for rule in rules.layer_rules if "weights" in rule.settings]
@@ -50,6 +50,8 @@ def open_language(
     try:
         if any(scheme.granularity == "tensor" for scheme in schemes):
             raise InputError("AWQ and NF4 need a scale per channel or per group. Leave out granularity='per_tensor'.")
+        if any(call.kwargs.get("inputs_embeds") is not None for call in calls):
+            raise InputError("AWQ and NF4 calibrate on input_ids, not on inputs_embeds.")
         decoder = TorchDecoder(tuning.copy_on_cpu().float())
     except InputError:
         if has_no_other_way:

@@ -67,7 +67,7 @@ def fit_module(
             calls = [kept(Call.of(example))]
         else:
             calls = tuning.score_original(rows)
-        if is_language and (language := open_language(tuning, rules, space, scratch, log)):
+        if is_language and (language := open_language(tuning, rules, space, calls, scratch, log)):
             result = language.run(calls)
         elif calls:
             result = tuning.search(calls, space, calibration_rows=rows)

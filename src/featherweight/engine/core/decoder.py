@@ -66,7 +66,7 @@ class Decoder(Protocol):
         """Counts each finished window with `advance`."""
 
     def can_rescale(self, group: tuple[str, ...]) -> bool:
-        """Whether what computes the group's input can divide its channels, at no cost."""
+        """Whether what computes the group's input can divide its channels, at no cost. May run the model."""
 
     def rescale(self, group: tuple[str, ...], divisors: np.ndarray) -> None:
         """Divides the group's input and multiplies its weights. The model's outputs stay."""

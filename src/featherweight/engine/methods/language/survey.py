@@ -78,6 +78,8 @@ class _Surveyor:
     ) -> None:
         self._decoder, self._sensitivity, self._options, self._methods = decoder, sensitivity, options, methods
         self._tokens = tokens
+        wanted = (group for stage in decoder.stages for group in stage.groups if any(x in methods.awq for x in group))
+        self._rescalable = set(filter(decoder.can_rescale, wanted))
         self.found = Survey()
         self.groups: dict[str, tuple[str, ...]] = {}
         self.divisors: dict[tuple[str, ...], np.ndarray] = {}
@@ -93,7 +95,7 @@ class _Surveyor:
         gram, sample = Gram.of(first, inputs, weights), drawn(inputs, gradients[: len(inputs)])
         exposures = {name: self.expose(name, (gram, sample)) for name in names}
         divisors = None
-        if any(name in self._methods.awq for name in names) and self._decoder.can_rescale(group):
+        if group in self._rescalable:
             divisors = awq_divisors([(exposures[name], self._options[name][0]) for name in names])
         if divisors is not None:
             self.divisors[group] = divisors

@@ -10,6 +10,8 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+_MATMULS = torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__
+
 
 @dataclass(frozen=True)
 class Use:
@@ -47,6 +49,10 @@ class Products(TorchFunctionMode):
             return Use(name, args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"))
         if func is torch.addmm and not kwargs and (name := self._names.get(id(args[2]))) and args[0].ndim == 1:
             return Use(name, args[1], args[2].T, args[0], is_transposed=True)
+        if func in _MATMULS and not kwargs and (name := self._names.get(id(getattr(args[1], "_base", None)))):
+            whole = args[1]._base.T
+            is_transpose = (args[1].shape, args[1].stride()) == (whole.shape, whole.stride())
+            return Use(name, args[0], args[1]._base) if is_transpose else None
         if func is functional.embedding and not kwargs.get("max_norm") and (name := self._names.get(id(args[1]))):
             return Use(name, args[0], args[1], is_lookup=True)
         return None
