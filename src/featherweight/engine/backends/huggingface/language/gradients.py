@@ -54,13 +54,11 @@ class _Tally:
         self.tokens: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def watch(self, use: Use) -> torch.Tensor:
-        result = use.result()
-        if use.is_lookup:
-            result.requires_grad_().register_hook(partial(self._add_lookup, use))
-            return result.clone()  # the model may change it in place
-        if result.requires_grad:
-            result.register_hook(partial(self._add_product, use.name))
-        return result
+        result = use.result(observe=partial(self._add_product, use.name))
+        if not use.is_lookup:
+            return result
+        result.requires_grad_().register_hook(partial(self._add_lookup, use))
+        return result.clone()  # the model may change it in place
 
     def _add_product(self, name: str, gradient: torch.Tensor) -> None:
         matrix = gradient.reshape(-1, gradient.shape[-1]).numpy()

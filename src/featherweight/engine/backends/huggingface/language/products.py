@@ -10,6 +10,8 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+Observer = Callable[[torch.Tensor], None]
+
 _MATMULS = torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__
 
 
@@ -25,11 +27,12 @@ class Use:
     is_transposed: bool = False
     """Whether the parameter itself is [input, output], as a Conv1D's is."""
 
-    def result(self, weights: torch.Tensor | None = None) -> torch.Tensor:
+    def result(self, weights: torch.Tensor | None = None, observe: Observer | None = None) -> torch.Tensor:
+        """`observe` gets a product's gradient. A hook would be lost if the model changed the result in place."""
         weights = self.weights if weights is None else weights
         if self.is_lookup:
             return functional.embedding(self.inputs, weights)
-        return _Product.apply(self.inputs.flatten(0, -2), weights, self.bias).view(*self.inputs.shape[:-1], -1)
+        return _Product.apply(self.inputs.flatten(0, -2), weights, self.bias, observe).view(*self.inputs.shape[:-1], -1)
 
 
 class Products(TorchFunctionMode):
@@ -62,13 +65,15 @@ class _Product(torch.autograd.Function):
     """Has a gradient for its inputs alone."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-        ctx.weights = weights
+    def forward(ctx: Any, inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None, observe: Observer | None) -> torch.Tensor:
+        ctx.weights, ctx.observe = weights, observe
         return _linear(inputs, weights, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return _linear(gradient, ctx.weights.T, None), None, None
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        if ctx.observe:
+            ctx.observe(gradient)
+        return _linear(gradient, ctx.weights.T, None), None, None, None
 
 
 def _linear(inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
