@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from featherweight.cli import shell
+from featherweight.cli import language, shell
 from featherweight.cli.reading import with_reading_options
 
 if TYPE_CHECKING:
@@ -47,6 +47,10 @@ def compress(
     runtime: shell.Runtime = "onnxruntime",
     ops_library: shell.OpsLibrary = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run that was stopped in --out.")] = False,
+    weights: language.Weights = None,
+    group_size: language.GroupSize = None,
+    algorithm: language.Algorithm = None,
+    context: language.Context = None,
     out: shell.Out = Path("featherweight-out"),
     json: shell.Json = False,
     **reading: Any,
@@ -76,6 +80,10 @@ def compress(
             runtime=runtime,
             ops_library=ops_library,
             resume=resume,
+            weights=weights,
+            group_size=group_size,
+            algorithm=algorithm,
+            context=context,
             out=out,
             progress=progress,
             **reading,

@@ -33,7 +33,7 @@ Metric = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="accuracy, top5, f1, entity_f1, agreement, spearman, sqnr, cosine, mse or module:function. "
+        help="accuracy, top5, f1, entity_f1, agreement, spearman, sqnr, cosine, mse, perplexity, kl or module:function. "
         "[default: accuracy, or sqnr without labels]",
     ),
 ]

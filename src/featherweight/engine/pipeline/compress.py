@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from featherweight.engine.backends.huggingface.language.opening import open_causal
 from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.engine.backends.openvino.model import check_recipe
 from featherweight.engine.core.errors import InputError
@@ -24,6 +25,8 @@ from featherweight.engine.data.readers import open_dataset
 from featherweight.engine.data.reading import Guesses
 from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.job import Job, run_job
+from featherweight.engine.pipeline.language.compress import LanguageRequest, compress_language
+from featherweight.engine.pipeline.language.options import LanguageOptions, Listed
 from featherweight.engine.pipeline.reading_options import ReadingOptions, parse_reading
 from featherweight.engine.pipeline.result import Result, check_output_folder
 from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_by, runtime_name
@@ -63,6 +66,10 @@ def compress(
     target: str | None = None,
     runtime: str = "onnxruntime",
     ops_library: Libraries = None,
+    weights: Listed = None,
+    group_size: Listed = None,
+    algorithm: Listed = None,
+    context: int | None = None,
     resume: bool = False,
     out: FilePath | None = None,
     progress: Progress | None = None,
@@ -73,6 +80,7 @@ def compress(
     The options are those of `featherweight compress`. Nothing is written unless `out` is given or the result is saved.
     A torch.nn.Module is called as the data suggests, or as `example_inputs` shows, and is left as it was.
     An MXNet model is converted to ONNX, and `save` also writes it as an int8 checkpoint.
+    A causal language model takes text, and `save` also writes its tokenizer and a Hugging Face folder.
     Bad input raises `InputError`. A missed `min_speedup` or `max_size` is listed in `result.report.missed`.
     """
     started, progress, scratch = time.monotonic(), progress or Progress(), Scratch()
@@ -93,6 +101,15 @@ def compress(
 
     live = open_live(model, data, example_inputs, reading.input_columns, reading.label_column)
     mxnet = _open_mxnet(model, data)
+    language = LanguageOptions(weights, group_size, algorithm, context)
+    if not mxnet and (causal := open_causal(model)):
+        limits, folder = (metric, max_drop, min_score), None if out is None else Path(out)
+        request = LanguageRequest(str(model), data, eval_data, limits, language, aim, space, recipe, reading, cpu)
+        others = {"--standard-ops": standard_ops, "--runtime": runtime_name(runner) != "onnxruntime"}
+        others |= {"--ops-library": bool(ops_library), "--batch": batch not in (None, 1), "--resume": resume}
+        request = replace(request, threads=threads, out=folder, progress=progress, started=started)
+        return compress_language(causal, request, others | {"--methods": not space.first_modes})
+    language.refuse(model)
     opened = live or mxnet or open_source(model, scratch.path, progress)
     options.deployed_batch(batch, opened.signature)
     read = partial(

@@ -74,7 +74,7 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
         classes=verdict.classes if verdict else [],
         changed_rows=verdict.changed_rows if verdict else [],
         notes=_notes(bench, findings),
-        missed=_missed(goal, timings[-1].speedup, result.bytes),
+        missed=missed_targets(goal, timings[-1].speedup, result.bytes),
         stopped=findings.stopped,
         frontier=[x.trial for x in bench.frontier if x.trial and x is not best],
         cuts=cut_summaries(bench.planner, best.recipe) if best else [],
@@ -192,7 +192,7 @@ def _why_unchanged(bench: Workbench, findings: Findings) -> str:
     return f"The model has no layer that can be quantized{left_free}."
 
 
-def _missed(goal: Goal, speedup: float, size: int) -> list[str]:
+def missed_targets(goal: Goal, speedup: float, size: int) -> list[str]:
     missed = []
     if goal.min_speedup is not None and speedup < goal.min_speedup:
         missed.append(f"--min-speedup is {goal.min_speedup:g}, and the result has {formatting.factor(speedup)}.")

@@ -35,6 +35,7 @@ def metric_title(metric: str) -> str:
         return f"Top-{metric.removeprefix('top').lstrip('-')} accuracy"
     titles = {"accuracy": "Accuracy", "agreement": "Agreement", "cosine": "Cosine similarity"}
     titles |= {"entity_f1": "Entity F1", "spearman": "Spearman correlation"}
+    titles |= {"perplexity": "Perplexity", "kl": "KL divergence"}
     return metric.upper() if metric in ("f1", "sqnr", "mse") else titles.get(metric, metric)
 
 

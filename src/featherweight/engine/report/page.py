@@ -5,7 +5,7 @@ from __future__ import annotations
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from featherweight.engine.report import formatting, plot, summary
+from featherweight.engine.report import formatting, language, plot, summary
 from featherweight.engine.report.schema import LayerSummary, Report, frontier_file
 from featherweight.engine.tuning.trial import Trial
 
@@ -24,6 +24,7 @@ def to_html(report: Report) -> str:
         report=report,
         metric=report.budget.metric,
         figures=summary.compare(report),
+        language_figures=language.compare(report),
         plot=plot.layout(report),
         frontier=_frontier(report),
         float_layers=_float_layers(report),

@@ -57,7 +57,7 @@ class LayerSummary:
     name: str
     op: str
     precision: str
-    """One of "static", "dynamic", "weight_only" and "float"."""
+    """One of "static", "dynamic", "weight_only" and "float", or in a language model "uint4 in groups of 32" and so."""
     parameters: int
     time_share: float
     """Its part of the float model's time, from 0 to 1."""
@@ -75,6 +75,34 @@ class CutSummary:
     """One of "heads", "neurons", "channels", "ranks", "tokens" and "pixels". The last two are counted in percent."""
     kept: int
     units: int
+
+
+@dataclass(frozen=True)
+class LanguageFigures:
+    perplexity: float
+    kl: float
+    """From the original, in nats per token."""
+    prompt_tokens_per_second: float
+    generated_tokens_per_second: float
+
+
+@dataclass(frozen=True)
+class Generation:
+    prompt: str
+    original: str
+    result: str
+
+
+@dataclass(frozen=True)
+class LanguageSummary:
+    context: int
+    """The tokens in a window, which is a row."""
+    calibration_tokens: int
+    prompt_tokens: int
+    """Of the prompt that was timed. A latency is that of the one token generated after it."""
+    original: LanguageFigures
+    result: LanguageFigures
+    generations: list[Generation]
 
 
 @dataclass(frozen=True)
@@ -107,6 +135,7 @@ class Report:
     cuts: list[CutSummary] = field(default_factory=list)
     """If the result has cuts: every bundle, cut or not, and each factoring and merge, in execution order."""
     distillation_steps: int = 0
+    language: LanguageSummary | None = None
 
 
 def frontier_file(trial: int) -> str:

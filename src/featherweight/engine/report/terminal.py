@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from featherweight.engine.report import formatting as fmt
-from featherweight.engine.report import summary
+from featherweight.engine.report import language, summary
 from featherweight.engine.report.schema import Report, frontier_file
 from featherweight.engine.report.text import literal
 
@@ -32,6 +32,8 @@ def print_summary(report: Report, console: Console, folder: Path | None) -> None
         copy = "" if report.compressed else " (a copy of the original)"
         # Soft wrapping keeps a long path in one piece, to be clicked or copied.
         console.print(literal(console, f"Model:  {folder / 'model.onnx'}{copy}"), soft_wrap=True)
+        for line in language.files(report, folder):
+            console.print(literal(console, line), soft_wrap=True)
         console.print(literal(console, f"Report: {folder / 'report.html'}"), soft_wrap=True)
 
 
@@ -49,7 +51,7 @@ def _figures(report: Report, console: Console) -> Table:
     if report.result.interval is not None:
         add("  95% interval", "", fmt.interval(report.budget.metric, report.result.interval), style="dim")
     add("  limit", "", summary.limit(report.budget), style="dim")
-    for row in (rows.latency, rows.p95, rows.size, rows.integer_kernels, rows.float_kernels):
+    for row in (*language.compare(report), rows.latency, rows.p95, rows.size, rows.integer_kernels, rows.float_kernels):
         add(*astuple(row))
     return table
 
@@ -76,6 +78,8 @@ def _facts(report: Report) -> Iterator[tuple[str, str, str]]:
         score, file = fmt.score(report.budget.metric, trial.score), frontier_file(trial.number)
         outcome = trial.outcome.replace("_", " ")
         yield "" if index else "Others", f"{file}: {fmt.factor(trial.speedup)}, {score}, {outcome}", ""
+    for label, text in language.facts(report):
+        yield label, text, ""
     for note in report.notes:
         yield "Note", note, "yellow"
     for target in report.missed:

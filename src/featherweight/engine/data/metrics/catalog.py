@@ -13,6 +13,7 @@ from featherweight.engine.data.metrics.classification import F1, Agreement, TopK
 from featherweight.engine.data.metrics.custom import MetricFunction, import_function
 from featherweight.engine.data.metrics.entities import EntityF1
 from featherweight.engine.data.metrics.fidelity import MAX_DB, Cosine, Mse, Sqnr
+from featherweight.engine.data.metrics.language import Divergence, Perplexity
 from featherweight.engine.data.metrics.ranks import Spearman
 from featherweight.engine.data.metrics.scorer import Evidence, Scorer
 
@@ -40,6 +41,8 @@ _BUILT_IN = {
         Metric("sqnr", Sqnr, span=(-math.inf, MAX_DB)),
         Metric("cosine", Cosine, span=(-1, 1)),
         Metric("mse", Mse, span=(0, math.inf), higher_is_better=False),
+        Metric("perplexity", Perplexity, span=(1, math.inf), higher_is_better=False),
+        Metric("kl", Divergence, span=(0, math.inf), higher_is_better=False),
     )
 }
 

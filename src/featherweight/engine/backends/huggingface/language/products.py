@@ -65,7 +65,9 @@ class _Product(torch.autograd.Function):
     """Has a gradient for its inputs alone."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None, observe: Observer | None) -> torch.Tensor:
+    def forward(
+        ctx: Any, inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None, observe: Observer | None
+    ) -> torch.Tensor:
         ctx.weights, ctx.observe = weights, observe
         return _linear(inputs, weights, bias)
 
