@@ -76,6 +76,11 @@ def test_weights(refused, tmp_path):
     refused(model=models.save(broken, tmp_path / "broken"), words=["layers.1.mlp.up_proj", "NaN"])
 
 
+@pytest.mark.usefixtures("quick")
+def test_a_limit_that_the_original_misses(refused):
+    refused("--min-score", 1.001, words=["misses --min-score"])
+
+
 def test_an_architecture_without_a_key_value_cache(refused, tmp_path):
     config = transformers.MambaConfig(vocab_size=40, hidden_size=16, num_hidden_layers=1, state_size=2)
     folder = models.save(transformers.MambaForCausalLM(config), tmp_path / "mamba")

@@ -33,8 +33,8 @@ Metric = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="accuracy, top5, f1, entity_f1, agreement, spearman, sqnr, cosine, mse, perplexity, kl or module:function. "
-        "[default: accuracy, or sqnr without labels]",
+        help="accuracy, top5, f1, entity_f1, agreement, spearman, sqnr, cosine, mse, perplexity, kl or "
+        "module:function. [default: accuracy, sqnr without labels, or perplexity for a language model]",
     ),
 ]
 MaxDrop = Annotated[

@@ -16,9 +16,10 @@ def compare(report: Report) -> list[Comparison]:
         return []
     old, new = report.language.original, report.language.result
     other = "kl" if report.budget.metric == "perplexity" else "perplexity"
-    scores = getattr(old, other), getattr(new, other)
+    before, after = getattr(old, other), getattr(new, other)
+    change = fmt.score_change(other, before, after)
     return [
-        Comparison(fmt.metric_title(other), *(fmt.score(other, x) for x in scores), fmt.score_change(other, *scores)),
+        Comparison(fmt.metric_title(other), fmt.score(other, before), fmt.score(other, after), change),
         _rates("Prompt, tokens/s", old.prompt_tokens_per_second, new.prompt_tokens_per_second),
         _rates("Generation, tokens/s", old.generated_tokens_per_second, new.generated_tokens_per_second),
     ]

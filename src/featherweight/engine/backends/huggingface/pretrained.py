@@ -103,7 +103,7 @@ def open_pretrained(source: str | Path) -> Pretrained:
     if not task and not modules:
         raise InputError(
             "Only classifiers of texts, tokens and images, and sentence-transformers models (with modules.json) are "
-            f"exported, but {name} is a {architecture}. "
+            f"exported, and by `compress` causal language models, but {name} is a {architecture}. "
             "Export it to ONNX yourself (torch.onnx.export), and pass that file with .npz data."
         )
     if folder.is_dir() and not any(folder.glob("*.safetensors")):

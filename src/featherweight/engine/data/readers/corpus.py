@@ -51,7 +51,7 @@ def _documents(data: object, request: Request) -> list[str]:
         texts = list(data) if isinstance(data, Iterable) else [data]
         if odd := [text for text in texts if not isinstance(text, str)]:
             raise InputError(f"Expected text for a language model: a file, or strings. Found {odd[0]!r:.60}.")
-        return texts
+        return list(map(str, texts))
     path = Path(data)
     if not path.exists() or path.is_dir() or path.suffix.lower() in (".npz", ".npy", ".parquet"):
         found = "a folder" if path.is_dir() else f"a {path.suffix} file" if path.exists() else "nothing"

@@ -90,7 +90,7 @@ def build_report(
     ]
     speedup, chosen = steps[-1].speedup, best.trial if best else None
     limits = baseline.metric, baseline.higher_is_better, baseline.limit, baseline.description, baseline.rows
-    timed = {"latency_ms": measured[-1].latency_ms, "speedup": speedup}
+    trials = [replace(x, latency_ms=steps[-1].latency_ms, speedup=speedup) if x.number == chosen else x for x in trials]
     return Report(
         request.name,
         environment(request.target, request.threads, 1, runtime),
@@ -101,7 +101,7 @@ def build_report(
         compressed=best is not None,
         methods=_methods(found),
         layers=_layers(found, kernels[0]),
-        trials=[replace(trial, **timed) if trial.number == chosen else trial for trial in trials],
+        trials=trials,
         chosen_trial=chosen,
         notes=[*text.notes, *_notes(found, speedup)],
         missed=missed_targets(goal, speedup, measured[-1].bytes),

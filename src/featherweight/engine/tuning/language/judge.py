@@ -47,6 +47,8 @@ class TextJudge:
         if not math.isfinite(self.original.perplexity):
             raise InputError("The original's perplexity on this text is not finite. Check that it runs in torch.")
         score = self.original.verdict.score
+        if not budget.allows(score, score):
+            raise InputError(f"The original's {budget.name} is {score:.4g}, which misses --min-score. Raise that.")
         description = budget.description if budget.min_score != math.inf else f"none: the best {budget.name} that fits"
         self.baseline = Baseline(budget.name, False, score, budget.limit(score), description, len(windows))
 

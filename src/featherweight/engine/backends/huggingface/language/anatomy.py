@@ -38,7 +38,8 @@ def examine(chain: Chain) -> Anatomy:
     parameters = {name.removesuffix(".weight"): name for name, value in model.named_parameters() if value.ndim == 2}
     names = {id(model.get_parameter(parameter)): name for name, parameter in parameters.items()}
     (states, steps), front = _watched(names, lambda: chain.enter(PROBE))
-    found, closings = [front], [None]
+    found = [front]
+    closings: list[str | None] = [None]
     for step in steps:
         after, uses = _watched(names, partial(step, states))
         found.append(uses)
@@ -108,7 +109,7 @@ def _layer(model: Any, parameter: str, use: Use) -> Layer:
         "embedding" if use.is_lookup else "linear",
         types[0],
         input="",
-        shape=(1, *matrix.shape),
+        shape=(1, matrix.shape[0], matrix.shape[1]),
         weights=lambda: matrix.contiguous().numpy()[None],
         bias=lambda: None if use.bias is None else use.bias.detach().numpy(),
         modes=("weight_only", "float"),

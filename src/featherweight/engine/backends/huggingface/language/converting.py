@@ -19,10 +19,10 @@ def converted_copy(decoder: TorchDecoder, weights: Mapping[str, Callable[[], Gro
     sites, rounded = [], {}
     for name, read in weights.items():
         layer, parameter, grouped = decoder.layers[name], decoder.anatomy.parameters[name], read()
-        order = "columns" if name in decoder.anatomy.transposed else "rows"
-        layout = Layout(order, tuple(decoder.model.get_parameter(parameter).shape))  # type: ignore[arg-type]
+        shape = tuple(decoder.model.get_parameter(parameter).shape)
+        layout = Layout("columns" if name in decoder.anatomy.transposed else "rows", shape)
         sites.append(Site(name, layer.kind, layer.op, layout, parameter, layout, layer.source_names[0], layer.op))
-        arrays = (array[None] for array in (grouped.integers, grouped.scale, grouped.zero_point))
+        arrays = grouped.integers[None], grouped.scale[None], grouped.zero_point[None]
         rounded[name] = Rounded(layout, LayerProgram("weight_only", grouped.scheme), *arrays)
     module = in_float(decoder.model)
     convert(module, sites, Program({name: x.layer for name, x in rounded.items()}), lambda site, _: rounded[site.name])

@@ -32,10 +32,10 @@ class Skeleton:
     def save(cls, model: ir.Model, path: Path, parameters: Collection[str]) -> Skeleton:
         _share_keys(model)
         remove_dead_code(model)
-        for item in (model.graph, *model.graph.all_nodes(), *model.graph.inputs, *model.graph.initializers.values()):
-            item.metadata_props.clear()  # stack traces, with the paths of this machine
-        for node in model.graph:
-            for value in node.outputs:
+        model.graph.metadata_props.clear()
+        for node in model.graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, which are large and name the user's folders
+            for value in filter(None, (*node.inputs, *node.outputs)):
                 value.metadata_props.clear()
         found = [value for value in model.graph.inputs if value.name in parameters]
         ir.save(model, path)
