@@ -195,3 +195,12 @@ def test_the_child_ends_with_a_killed_program_whose_fork_lives_on():
                     return
                 time.sleep(0.05)
             pytest.fail("The child outlived its parent.")
+
+
+def test_a_child_whose_parent_has_gone_before_it_is_ready_prints_nothing():
+    program = "from featherweight.engine.backends.isolation.child import serve; serve()"
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing) as replies:
+        ended = subprocess.run([sys.executable, "-c", program], input=b"", stdout=replies, stderr=subprocess.PIPE)
+    assert (ended.returncode, ended.stderr) == (0, b"")

@@ -54,8 +54,11 @@ def serve() -> None:
     """Requests come on standard input. The child ends when that closes, as it does when the parent is killed."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a custom operator may print
-    replies.write(READY)
-    replies.flush()
+    try:
+        replies.write(READY)
+        replies.flush()
+    except OSError:  # the parent was stopped while this was starting
+        os._exit(0)
     ends = requests, threading.Lock(), replies, threading.Lock()
     # One more thread than there can be calls, so that one is always left to see the input close.
     for _ in range(usable_cores()):

@@ -48,10 +48,14 @@ class Process:
         self._released: deque[int] = deque()
         self._writing, self._end = threading.Lock(), ""
         self._reader = threading.Thread(target=self._read, daemon=True)
-        is_ready = any(line.endswith(child.READY) for line in self._replies)
-        self._reader.start()
+        is_ready = False
+        try:
+            is_ready = any(line.endswith(child.READY) for line in self._replies)
+        finally:  # after Ctrl-C too
+            self._reader.start()
+            if not is_ready:
+                self.stop()
         if not is_ready:
-            self.stop()
             raise OSError(f"it ended with code {self._process.returncode}")
 
     @property
