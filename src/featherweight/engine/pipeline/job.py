@@ -23,6 +23,7 @@ from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.pipeline import resuming
 from featherweight.engine.pipeline.findings import Findings, build_report
 from featherweight.engine.pipeline.identity import identity_of
+from featherweight.engine.pipeline.old_names import as_named_now
 from featherweight.engine.pipeline.output_folder import OutputFolder, check_output_folder
 from featherweight.engine.pipeline.preparation import prepare
 from featherweight.engine.pipeline.result import Result
@@ -128,7 +129,8 @@ def _search(job: Job, worker: Worker) -> tuple[Workbench, Findings]:
     # A resumed run goes on with the time that was left, and is not charged for getting back to here.
     began = time.monotonic() - job.journal.seconds if job.journal.seconds else job.started
     findings = Findings(job.source.name, job.target, job.space, job.batch, bench.baseline, began, list(judge.warnings))
-    search = Search(bench, space_for(job.space, bench.planner.stage(Recipe()).model.graph, bench.runtime))
+    graph = bench.planner.stage(Recipe()).model.graph
+    search = Search(bench, space_for(job.space, graph, bench.runtime))
     # BLAS threads spin between calls, which starves the runtime's threads and spoils timings.
     with threadpool_limits(1, "blas"):
         bench.replay(job.scratch.path)
@@ -137,7 +139,7 @@ def _search(job: Job, worker: Worker) -> tuple[Workbench, Findings]:
                 if job.recipe is None:
                     search.run(verify_early=early)
                 else:
-                    bench.verify(bench.build(job.recipe, "the given plan"))
+                    bench.verify(bench.build(as_named_now(job.recipe, graph.layers), "the given plan"))
         except (KeyboardInterrupt, Exception) as error:
             findings.stopped = _reason_to_stop(error, bench, job.progress)
             if findings.stopped is None:

@@ -18,6 +18,7 @@ from featherweight.engine.core.store import TensorStore
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.methods.planner import Planner
 from featherweight.engine.pipeline.loading import example_batch, load_format, usable_signature
+from featherweight.engine.pipeline.old_names import as_named_now
 from featherweight.engine.pipeline.output_folder import HISTORY
 from featherweight.engine.pipeline.runtimes import format_for, probing_runtime
 from featherweight.engine.pipeline.tutoring import open_tutor
@@ -60,7 +61,7 @@ def prepare(job: Job, worker: Worker) -> tuple[Workbench, PairedJudge | Function
         model, file_hash(original.path), samples.calibration, job.target, store, progress, samples.fitting, tutor
     )
     if job.recipe is not None:
-        planner.check(job.recipe)
+        planner.check(as_named_now(job.recipe, graph.layers))
     if tutor:
         tutor.check(model)
     history = History((job.out or scratch) / HISTORY)
