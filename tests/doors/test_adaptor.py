@@ -51,4 +51,4 @@ def test_without_mxnet_the_command_says_what_to_install(tmp_path, module, cause)
     command = [sys.executable, "-m", "featherweight", "compress", "net-symbol.json", "--data", "rows.npz"]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     message = " ".join(finished.stderr.split())
-    assert (finished.returncode, cause in message, "pip install 'featherweight[mxnet]'" in message) == (2, True, True)
+    assert (finished.returncode, cause in message, "pip install mxnet==1.9.1" in message) == (2, True, True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -88,9 +87,9 @@ def show(report: Any, print_tables: Callable[[Any, Console], None], *, json: boo
 
 def program() -> str:
     """What to type to run this program. After `make demo` it is in an environment that is not on PATH."""
+    from featherweight.engine.core.extras import as_typed
+
     if shutil.which("featherweight"):
         return "featherweight"
     script = Path(sys.argv[0])
-    if script.stem != "featherweight":
-        return f"{shlex.quote(sys.executable)} -m featherweight"
-    return shlex.quote(str(script))
+    return as_typed([str(script)] if script.stem == "featherweight" else [sys.executable, "-m", "featherweight"])

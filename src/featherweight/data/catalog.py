@@ -11,6 +11,7 @@ from featherweight.data import dataloaders
 from featherweight.data.dataloaders.numpy_dataloader import NumPyDataLoader
 from featherweight.data.dummy import Dummy, EndlessDummy
 from featherweight.data.images import ImageFolder, ImagenetRaw
+from featherweight.engine.core.extras import require
 
 _DATASETS: dict[str, type] = {
     "dummy": Dummy,
@@ -25,6 +26,7 @@ class _Loaders:
 
     def __getitem__(self, framework: str) -> type:
         if check_framework(framework) in PYTORCH:
+            require("A loader for PyTorch", ["torch"], "torch")
             return dataloaders.pytorch_dataloader.PyTorchDataLoader
         return NumPyDataLoader
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
+from featherweight.engine.core import extras
 
-if find_spec("mindspore") is None:
-    raise ModuleNotFoundError(
-        "featherweight.mindspore needs MindSpore. Run: pip install 'featherweight[mindspore]'", name="mindspore"
-    )
+extras.require("featherweight.mindspore", ["mindspore"], "mindspore")
 
 from featherweight.mindspore.absent import refuser
 from featherweight.mindspore.algorithm import CompAlgo

@@ -8,6 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from featherweight.engine.core import extras
+
+extras.require("featherweight.utils.pytorch", ["torch"], "torch")
+
 import torch
 
 from featherweight.config import checks

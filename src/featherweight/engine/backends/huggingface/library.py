@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import sys
 from collections.abc import Iterator
@@ -10,13 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.extras import require
 
 
 def import_transformers() -> Any:
-    if missing := [name for name in ("transformers", "torch", "onnxscript") if not importlib.util.find_spec(name)]:
-        raise InputError(
-            f"Hugging Face models need {', '.join(missing)}. Install them with: pip install 'featherweight[hf]'"
-        )
+    require("A Hugging Face model", ("transformers", "torch", "onnxscript"), "hf")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # Otherwise a model without safetensors makes transformers ask the hub to convert it.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")

@@ -14,19 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from featherweight.engine.core.errors import InputError, RuntimeFailure
+from featherweight.engine.core.errors import RuntimeFailure
+from featherweight.engine.core.extras import MissingExtra, how_to_add
 
-_INSTALL = (
-    "Install it with: pip install 'featherweight[mxnet]'. That takes NumPy back to 1.26, so it needs Python 3.11 or "
-    "3.12, on x86-64 Linux, and is best done in an environment of its own."
-)
+_LIMITS = "It needs NumPy 1.26, and so Python 3.11 or 3.12, on x86-64 Linux, and is best in an environment of its own."
 _ABSENT = object()
 # Its engine takes calls from one thread at a time.
 _LOCK = threading.RLock()
 
 
-class MissingMXNet(InputError, ImportError):
-    pass
+def _unusable(why: str) -> MissingExtra:
+    return MissingExtra(f"{why}. {_LIMITS} {how_to_add('mxnet')}")
 
 
 @contextmanager
@@ -52,10 +50,10 @@ def _imported() -> Any:
         absent = isinstance(error, ModuleNotFoundError) and error.name == "mxnet"
         summary = f"{type(error).__name__}: {error}".splitlines()[0]
         cause = f"cannot be imported beside NumPy {np.__version__} ({summary})"
-        raise MissingMXNet(f"MXNet {'is not installed' if absent else cause}. {_INSTALL}") from error
+        raise _unusable(f"MXNet {'is not installed' if absent else cause}") from error
     if not has_kernels or not module.__version__.startswith("1.9."):
         found = f"{module.__version__}{'' if has_kernels else ' without oneDNN'}"
-        raise MissingMXNet(f"Expected MXNet 1.9 with oneDNN, found {found}. {_INSTALL}")
+        raise _unusable(f"Expected MXNet 1.9 with oneDNN, found {found}")
     return module
 
 

@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.extras import MissingExtra, how_to_add
 
 _TELEMETRY = "openvino_telemetry"
 
@@ -24,9 +24,8 @@ def openvino() -> Any:
     try:
         return import_module("openvino")
     except ImportError as error:
-        raise InputError(
-            f"--runtime openvino needs OpenVINO, which cannot be imported ({error}). "
-            "Run pip install 'featherweight[openvino]'."
+        raise MissingExtra(
+            f"--runtime openvino needs OpenVINO, which cannot be imported ({error}). {how_to_add('openvino')}"
         ) from error
     finally:
         del sys.modules[_TELEMETRY]
