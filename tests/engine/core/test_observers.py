@@ -44,7 +44,7 @@ def test_a_sampled_histogram_keeps_exact_extremes_and_sees_every_channel():
 @pytest.mark.parametrize("name", OBSERVERS)
 @pytest.mark.parametrize(("values", "expected"), [([], (0, 0)), ([0, 0], (0, 0)), ([2.5], (0, 2.5)), ([-4], (-4, 0))])
 def test_degenerate_tensors(name, values, expected):
-    assert OBSERVERS[name](histogram_of(values), ACTIVATIONS) == pytest.approx(expected, abs=0.01)
+    assert OBSERVERS[name].choose(histogram_of(values), ACTIVATIONS) == pytest.approx(expected, abs=0.01)
 
 
 def test_percentile_matches_numpy():

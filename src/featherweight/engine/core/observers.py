@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,9 +77,15 @@ def kl(histogram: Histogram, scheme: Scheme) -> Range:
     return min(((max(low, -limit), min(high, limit)) for limit in limits), key=divergence)
 
 
-OBSERVERS: dict[str, Callable[[Histogram, Scheme], Range]] = {
-    "minmax": minmax,
-    "mse": mse,
-    "percentile": percentile,
-    "kl": kl,
+class Observer(NamedTuple):
+    choose: Callable[[Histogram, Scheme], Range]
+    description: str
+
+
+# The search starts with the first, and tries the others against it.
+OBSERVERS = {
+    "mse": Observer(mse, "least-error ranges"),
+    "percentile": Observer(percentile, "percentile ranges"),
+    "minmax": Observer(minmax, "min-max ranges"),
+    "kl": Observer(kl, "KL ranges"),
 }

@@ -142,7 +142,7 @@ class Stage:
     def _grid(self, tensor: str, observer: str, symmetric: bool) -> Grid:
         scheme = activation_scheme(self.calibration.histogram(tensor).low, symmetric, self._target.signed_activations)
         if (tensor, observer, scheme) not in self._grids:
-            low, high = OBSERVERS[observer](self.calibration.histogram(tensor), scheme)
+            low, high = OBSERVERS[observer].choose(self.calibration.histogram(tensor), scheme)
             self._grids[tensor, observer, scheme] = activation_grid(scheme, low, high)
         return self._grids[tensor, observer, scheme]
 

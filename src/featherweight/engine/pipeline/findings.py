@@ -7,6 +7,7 @@ import platform
 import time
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from importlib.util import find_spec
 
 from featherweight._version import __version__
 from featherweight.engine.backends.openvino.runtime import OpenVinoRuntime
@@ -19,7 +20,7 @@ from featherweight.engine.pipeline.cut_findings import cut_summaries, cuts_in_wo
 from featherweight.engine.pipeline.runtimes import runtime_name
 from featherweight.engine.report import formatting
 from featherweight.engine.report.schema import BudgetSummary, Environment, LayerSummary, Measurement, Report
-from featherweight.engine.tuning.choose_methods import DESCRIPTIONS
+from featherweight.engine.tuning.choose_methods import described
 from featherweight.engine.tuning.layer_times import count_kernels, layer_times
 from featherweight.engine.tuning.space import Goal, Space
 from featherweight.engine.tuning.trial import Trial
@@ -93,7 +94,7 @@ def environment(target: Target, threads: int, batch: int, runtime: Runtime) -> E
     name, settings = runtime_name(runtime), runtime.settings if isinstance(runtime, OpenVinoRuntime) else {}
     for package in dict.fromkeys((name, "onnxruntime", "onnx", "numpy")):
         # Variants such as onnxruntime-gpu install the same module under another name.
-        versions[package] = getattr(import_module(package), "__version__", "unknown")
+        versions[package] = getattr(find_spec(package) and import_module(package), "__version__", "unknown")
     system = f"{platform.system()} {platform.machine()}"
     machine = cpu_name(), usable_cores(), host_target().name
     return Environment(*machine, target.name, threads, batch, system, versions, name, settings)
@@ -110,7 +111,7 @@ def _methods(bench: Workbench) -> list[str]:
         "rounding": recipe.rounding != "nearest" and bool(plan.weights),
         "correct_bias": recipe.correct_bias and bool(plan.weights),
     }
-    methods = [DESCRIPTIONS[name, getattr(recipe, name)] for name, is_used in used.items() if is_used]
+    methods = [described(name, getattr(recipe, name)) for name, is_used in used.items() if is_used]
     exact = [rewrites.get(rewrite.name, rewrite.name) for rewrite in recipe.rewrites]
     return exact + cuts_in_words(bench.planner, recipe) + methods
 

@@ -5,18 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from featherweight.engine.core.observers import OBSERVERS
 from featherweight.engine.tuning.space import Space
 from featherweight.engine.tuning.workbench import Candidate, Workbench
 
-DESCRIPTIONS: dict[tuple[str, Any], str] = {
+_DESCRIPTIONS: dict[tuple[str, Any], str] = {
     ("rescaling", "none"): "no rescaling",
     ("rescaling", "equalize"): "cross-layer equalization",
     ("rescaling", "smooth_folded"): "SmoothQuant where it folds away",
     ("rescaling", "smooth"): "SmoothQuant",
-    ("observer", "minmax"): "min-max ranges",
-    ("observer", "mse"): "least-error ranges",
-    ("observer", "percentile"): "percentile ranges",
-    ("observer", "kl"): "KL ranges",
     ("rounding", "nearest"): "rounding to nearest",
     ("rounding", "feedback"): "error-compensating rounding",
     ("correct_bias", False): "no bias correction",
@@ -24,6 +21,11 @@ DESCRIPTIONS: dict[tuple[str, Any], str] = {
 }
 # Unfolded smoothing costs time, so it has to earn more.
 _WORTHWHILE_DB, _WORTH_A_MUL_DB = 0.05, 1.0
+
+
+def described(name: str, option: Any) -> str:
+    """`name` is a field of `Recipe`."""
+    return OBSERVERS[option].description if name == "observer" else _DESCRIPTIONS[name, option]
 
 
 def choose_methods(bench: Workbench, space: Space, best: Candidate) -> Candidate:
@@ -40,7 +42,7 @@ def choose_methods(bench: Workbench, space: Space, best: Candidate) -> Candidate
         if (substance := bench.substance(recipe)) in tried:
             continue
         tried.append(substance)
-        candidate = bench.build(recipe, DESCRIPTIONS[name, option])
+        candidate = bench.build(recipe, described(name, option))
         kept = bench.probe(candidate) > best.fidelity + (_WORTH_A_MUL_DB if option == "smooth" else _WORTHWHILE_DB)
         bench.record(candidate, "kept" if kept else "dropped")
         best = candidate if kept else best

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from featherweight.engine.core.graph import HALF_MODES, INTEGER_MODES, Graph, Layer, Mode
+from featherweight.engine.core.observers import OBSERVERS
 from featherweight.engine.core.recipe import LayerChoice, Recipe, Rescaling, Rounding
 
 Objective = Literal["speed", "size", "memory", "score"]
@@ -69,7 +70,7 @@ class Space:
     """Later rules win."""
     rescalings: tuple[Rescaling, ...] = ("none", "equalize", "smooth_folded", "smooth")
     alphas: tuple[float, ...] = field(default=Recipe.alphas)
-    observers: tuple[str, ...] = ("mse", "percentile", "minmax", "kl")
+    observers: tuple[str, ...] = field(default_factory=lambda: tuple(OBSERVERS))
     roundings: tuple[Rounding, ...] = ("nearest", "feedback")
     bias_corrections: tuple[bool, ...] = (False, True)
     tries_rewrites: bool = True

@@ -28,10 +28,10 @@ from featherweight.engine.backends.onnx.edit import (
     subgraphs,
 )
 from featherweight.engine.backends.onnx.leftovers import float_layer
+from featherweight.engine.backends.onnx.pictures import find_picture
 from featherweight.engine.backends.onnx.ranks import rank_of
 from featherweight.engine.backends.onnx.recurrence import gru_restriction
 from featherweight.engine.backends.onnx.rewrites.rescaling import absorbing_path
-from featherweight.engine.backends.onnx.rewrites.resizing import find_picture
 from featherweight.engine.backends.onnx.token_sites import find_token_sites
 from featherweight.engine.backends.onnx.tracing import LAYOUT, rearranged, traced
 from featherweight.engine.backends.onnx.weights import (

@@ -77,7 +77,7 @@ class OnnxModel:
         return describe(self._traced_copy(), standard_ops=self._standard_ops)
 
     def optional_rewrites(self) -> Sequence[OptionalRewrite]:
-        return catalogue.STANDARD + (() if self._standard_ops else catalogue.RUNTIME_SPECIFIC)
+        return catalogue.optional_rewrites(standard_ops=self._standard_ops)
 
     def reached_by(self, batches: Callable[[], Iterable[Arrays]]) -> OnnxModel:
         if not watchable_products(self._model.graph):
@@ -91,7 +91,7 @@ class OnnxModel:
     def rewritten(self, rewrites: Sequence[Rewrite], store: TensorStore) -> OnnxModel:
         current = self
         for rewrite in rewrites:
-            if self._standard_ops and any(rewrite.name == option.name for option in catalogue.RUNTIME_SPECIFIC):
+            if self._standard_ops and not catalogue.is_standard(rewrite):
                 raise InputError(
                     f"The plan has the rewrite {rewrite.name}, whose operator is not standard. "
                     "Leave out --standard-ops, or take the rewrite out of the plan's recipe."

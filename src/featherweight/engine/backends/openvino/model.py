@@ -35,7 +35,7 @@ class OpenVinoModel(OnnxModel):
 
 
 def check_recipe(recipe: Recipe) -> None:
-    unfit = {option.name for option in catalogue.RUNTIME_SPECIFIC} & {rewrite.name for rewrite in recipe.rewrites}
+    unfit = {rewrite.name for rewrite in recipe.rewrites if not catalogue.is_standard(rewrite)}
     if any(choice.mode == "dynamic" for choice in recipe.layers.values()):
         unfit.add("dynamic int8")
     if unfit:

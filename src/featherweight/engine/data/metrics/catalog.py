@@ -30,7 +30,7 @@ class Metric:
     higher_is_better: bool = True
 
 
-_BUILT_IN = {
+METRICS = {
     metric.name: metric
     for metric in (
         Metric("accuracy", TopK, span=(0, 1), needs_labels=True),
@@ -55,12 +55,12 @@ def find_metric(metric: str | MetricFunction) -> Metric:
     name = str(metric).strip().lower().replace("-", "_")
     if match := re.fullmatch(r"top_?([1-9][0-9]*)", name):
         return Metric(f"top{match[1]}", partial(TopK, k=int(match[1])), span=(0, 1), needs_labels=True)
-    if name not in _BUILT_IN:
+    if name not in METRICS:
         raise InputError(
-            f"Expected one of the metrics {', '.join(_BUILT_IN)}, topK (such as top5) or module:function, "
+            f"Expected one of the metrics {', '.join(METRICS)}, topK (such as top5) or module:function, "
             f"found {metric!r}."
         )
-    return _BUILT_IN[name]
+    return METRICS[name]
 
 
 def metric_name(metric: str | MetricFunction) -> str:

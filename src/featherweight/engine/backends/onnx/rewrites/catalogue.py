@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from featherweight.engine.backends.onnx.edit import Editor
 from featherweight.engine.backends.onnx.rewrites.attention import fuse_attention, simplify_attention
@@ -25,28 +26,28 @@ from featherweight.engine.core.recipe import Rewrite
 from featherweight.engine.core.roles import OptionalRewrite
 from featherweight.engine.core.store import TensorStore
 
-STANDARD = (
-    OptionalRewrite("join_norms", "norms as single operators", removes_work=True),
-    OptionalRewrite("join_hard_sigmoids", "hard sigmoids as single operators", removes_work=True),
-    OptionalRewrite("simplify_attention", "attention without needless copies", removes_work=True),
-    OptionalRewrite("select_early", "last layer on the selected token only", removes_work=True),
-    OptionalRewrite("merge_products", "products of one input merged", removes_work=False),
-    OptionalRewrite("separate_residual_norms", "residuals kept apart from norms", removes_work=False),
-)
-RUNTIME_SPECIFIC = (
-    OptionalRewrite("fuse_attention", "fused attention", removes_work=False),
-    OptionalRewrite("fuse_residual_norms", "fused residual and norm", removes_work=False),
-    OptionalRewrite("fuse_gelu", "fused GELU", removes_work=False),
-)
-_PLAIN: dict[str, Callable[[Editor], bool]] = {
-    "join_norms": join_norms,
-    "join_hard_sigmoids": join_hard_sigmoids,
-    "simplify_attention": simplify_attention,
-    "select_early": select_early,
-    "fuse_attention": fuse_attention,
-    "fuse_residual_norms": fuse_residual_norms,
-    "separate_residual_norms": separate_residual_norms,
-    "fuse_gelu": fuse_gelu,
+
+@dataclass(frozen=True)
+class Exact:
+    """A rewrite that keeps the outputs. Its function says whether it changed anything."""
+
+    apply: Callable[..., bool]
+    description: str
+    removes_work: bool = False
+    is_standard: bool = True
+
+
+# In the order in which the search tries them.
+EXACT = {
+    "join_norms": Exact(join_norms, "norms as single operators", removes_work=True),
+    "join_hard_sigmoids": Exact(join_hard_sigmoids, "hard sigmoids as single operators", removes_work=True),
+    "simplify_attention": Exact(simplify_attention, "attention without needless copies", removes_work=True),
+    "select_early": Exact(select_early, "last layer on the selected token only", removes_work=True),
+    "merge_products": Exact(merge_products, "products of one input merged"),
+    "separate_residual_norms": Exact(separate_residual_norms, "residuals kept apart from norms"),
+    "fuse_attention": Exact(fuse_attention, "fused attention", is_standard=False),
+    "fuse_residual_norms": Exact(fuse_residual_norms, "fused residual and norm", is_standard=False),
+    "fuse_gelu": Exact(fuse_gelu, "fused GELU", is_standard=False),
 }
 _COMPUTED = {
     "rescale_channels": rescale_channels,
@@ -60,12 +61,21 @@ _COMPUTED = {
 KEEP_SHAPES = frozenset({"refit"})
 
 
+def optional_rewrites(*, standard_ops: bool) -> list[OptionalRewrite]:
+    allowed = {name: x for name, x in EXACT.items() if x.is_standard or not standard_ops}
+    return [OptionalRewrite(name, x.description, x.removes_work) for name, x in allowed.items()]
+
+
+def is_standard(rewrite: Rewrite) -> bool:
+    return rewrite.name not in EXACT or EXACT[rewrite.name].is_standard
+
+
 def apply_rewrite(editor: Editor, rewrite: Rewrite, store: TensorStore) -> bool:
     """Returns whether it changed anything."""
     if rewrite.name in _COMPUTED and rewrite.tensors:
         return _COMPUTED[rewrite.name](editor, store.get(rewrite.tensors))
     if rewrite.name == "merge_products":
         return merge_products(editor, rewrite.layers)
-    if rewrite.name not in _PLAIN:
+    if rewrite.name not in EXACT:
         raise InputError(f"The plan names the rewrite {rewrite.name!r}, which this release does not have.")
-    return _PLAIN[rewrite.name](editor)
+    return EXACT[rewrite.name].apply(editor)
