@@ -19,6 +19,7 @@ from featherweight.engine.backends.torch.saving import TENSORS, read_state, rest
 from featherweight.engine.backends.torch.simulating.simulation import Simulation
 from featherweight.engine.backends.torch.walking.attachment import check_module, controller_of, unwrapped
 from featherweight.engine.core.errors import OrderError
+from featherweight.engine.core.extras import require
 from featherweight.model import weights
 from featherweight.model.base import BaseModel
 
@@ -122,6 +123,7 @@ class PyTorchModel(nn.Module, BaseModel):
 
     def export(self, save_path: str | os.PathLike[str], conf: Torch2ONNXConfig) -> None:
         """Writes an ONNX file, atomically, after running it on `conf.example_inputs`."""
+        require("Export to ONNX", ["onnxscript"], "torch")
         checks.instance_of(Torch2ONNXConfig)("conf", conf).recheck()
         if conf.dtype == "int8":
             self._require_finished("exported as int8", "For the float model, pass dtype='fp32'.")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from featherweight.config.checks import ArgumentError
+from featherweight.engine.core.extras import require
 
 _COLUMNS = "Name", "Shape", "NNZ (dense)", "NNZ (sparse)", "Sparsity(%)"
 
@@ -30,6 +31,7 @@ def update(module: torch.nn.Module, name: str, values: Any) -> None:
 
 
 def sparsity(module: torch.nn.Module) -> tuple[Any, float]:
+    require("report_sparsity", ["pandas"], "torch")
     import pandas  # slow to import
 
     rows, size, zeros = [], 0, 0

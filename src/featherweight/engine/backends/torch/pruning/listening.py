@@ -23,7 +23,9 @@ class Listener:
         return module.register_forward_pre_hook(self, with_kwargs=True, prepend=True)
 
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._hear:
+        # Under DDP, Lightning calls the module to run its training_step, with another function in the place of forward.
+        is_redirected = "ForwardRedirection" in getattr(vars(module).get("forward"), "__qualname__", "")
+        if self._hear and not is_redirected:
             self._hear(Call(args, dict(kwargs)))
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
