@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from typing import Annotated
 
@@ -37,4 +38,6 @@ def main() -> None:
     if sys.argv[1:2] == ["run"] and sys.argv[2:3] not in ([], ["--help"]):
         run_program(sys.argv[2:])  # outside typer, which would take some of the script's exceptions for its own
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe or a file has a narrow code page
+            sys.stdout.reconfigure(errors="backslashreplace")
         app(prog_name="featherweight")

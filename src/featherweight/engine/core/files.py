@@ -89,6 +89,12 @@ def copy_file(source: Path, destination: Path) -> None:
         shutil.copyfile(source, partial)
 
 
+def discard(path: Path) -> None:
+    """Deletes a scratch file. Windows refuses while a runtime has it open, and it then goes with its folder."""
+    with suppress(PermissionError):
+        path.unlink(missing_ok=True)
+
+
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from featherweight.engine.core.files import atomic_path
+from featherweight.engine.core.files import atomic_path, discard
 from featherweight.engine.core.signature import Arrays
 
 
@@ -51,7 +51,7 @@ class TensorStore:
 
     def keep_only(self, keys: Iterable[str]) -> None:
         for file in set(self.folder.glob("*.safetensors")) - set(map(self._path, keys)):
-            file.unlink()
+            discard(file)
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.safetensors"

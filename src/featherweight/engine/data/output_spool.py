@@ -10,6 +10,7 @@ from pathlib import Path
 from numpy.lib.format import read_array, write_array
 
 from featherweight.engine.core.errors import FeatherweightError
+from featherweight.engine.core.files import discard
 from featherweight.engine.core.signature import Arrays
 
 
@@ -42,7 +43,7 @@ class OutputSpool:
                     ) from error
 
     def delete(self) -> None:
-        self._path.unlink()
+        discard(self._path)
 
     def __len__(self) -> int:
         return self._length
