@@ -9,6 +9,7 @@ from torch import nn
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.integers.converted import in_float
 from featherweight.engine.backends.torch.shrinking.cutting import cut
+from featherweight.engine.backends.torch.shrinking.hugging_face import without_training_setup
 from featherweight.engine.backends.torch.shrinking.ledger import Axis, Ledger
 from featherweight.engine.backends.torch.shrinking.tracing import quietly, trace
 from featherweight.engine.backends.torch.shrinking.verification import (
@@ -30,7 +31,7 @@ def coupled_groups(module: nn.Module, call: Call, obstacles: Obstacles | None = 
     `obstacles` is filled in for the channels that are in no group.
     """
     with quietly():
-        module = in_float(module).eval()
+        module = without_training_setup(in_float(module)).eval()
         calls = probes(module, call)
         ledger = trace(module, calls)
         parameters = dict(module.named_parameters())

@@ -14,6 +14,7 @@ from featherweight.engine.backends.torch.integers.converted import converted_of,
 from featherweight.engine.backends.torch.shrinking import verification
 from featherweight.engine.backends.torch.shrinking.choosing import needed
 from featherweight.engine.backends.torch.shrinking.cutting import cut
+from featherweight.engine.backends.torch.shrinking.hugging_face import update_config, without_training_setup
 from featherweight.engine.backends.torch.shrinking.integers import inputs_seen
 from featherweight.engine.backends.torch.shrinking.ledger import Axis, Ledger
 from featherweight.engine.backends.torch.shrinking.report import ShrinkReport
@@ -40,6 +41,8 @@ def shrunk(module: nn.Module, example: Call) -> nn.Module:
     stage = shrinker.stage
     report = ShrinkReport.of(module, stage.floats, stage.ledger, shrinker.reasons)
     _logger.log(logging.INFO if report.resized else logging.WARNING, "%s", report)
+    if report.resized and stage.converted is None:
+        update_config(stage.floats)
     small = stage.converted or stage.floats
     for old, new in zip(module.modules(), small.modules(), strict=True):
         new.training = old.training
@@ -57,7 +60,7 @@ class _Stage:
 
 class _Shrinker:
     def __init__(self, module: nn.Module, example: Call) -> None:
-        floats = in_float(module).eval()
+        floats = without_training_setup(in_float(module)).eval()
         self._calls = verification.probes(floats, example)
         self._expected = answers(floats, self._calls)
         converted = clone(module).eval() if converted_of(module) else None
