@@ -1,0 +1,183 @@
+"""The hooks of the Lightning callback. Lightning comes as two packages, so this imports neither."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import torch
+
+from featherweight.config import checks
+from featherweight.config.checks import ArgumentError
+from featherweight.engine.backends.torch.calls import Call
+from featherweight.engine.backends.torch.samples import kept
+from featherweight.training.trainers.callback import Compression
+
+KEY = "featherweight"
+_SHARDING = {"FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy"}
+
+
+class LightningHooks(Compression):
+    def __init__(self, confs: Any, *, module: str = "") -> None:
+        """`confs` is as for `prepare_compression`. `module` names the child to compress, if not the whole."""
+        super().__init__(confs)
+        self._path = checks.instance_of(str)("module", module)
+        self._resumed: Mapping[str, Any] | None = None
+        self._inputs: Any = None
+        self._is_in_step = self._has_stepped = self._has_distilled = False
+
+    def distill(self, inputs: Any, output: Any, loss: Any, teacher_output: Any = None) -> Any:
+        """The loss to train on, for a `training_step` that optimizes by hand or calls the model more than once."""
+        self._has_distilled = True
+        return self.manager.callbacks.on_after_compute_loss(inputs, output, loss, teacher_output)
+
+    def load(self, pl_module: torch.nn.Module, checkpoint: str | os.PathLike[str]) -> Self:
+        """For the result of an earlier run. `pl_module` has that file's weights, as from `load_from_checkpoint`."""
+        saved = torch.load(checkpoint, "cpu", weights_only=True)
+        self._prepare(self._target(pl_module), self._checked(saved.get(KEY), f"The checkpoint {checkpoint}"))
+        return self
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if _SHARDING & {kind.__name__ for kind in type(trainer.strategy).__mro__}:
+            raise ArgumentError("Compression needs whole weights, which this strategy shards. Use strategy='ddp'.")
+        self._resumed = None
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        state, self._resumed = self._resumed, None
+        if state is None and trainer.global_step and self._manager:  # another fit on one trainer goes on counting
+            state = self._state()
+        self._move_teacher(trainer.strategy.root_device)
+        self._prepare(self._target(pl_module), state)
+        self._is_in_step = self._has_stepped = False
+        vars(trainer.strategy).pop("training_step", None)  # left by a run that raised
+        trainer.strategy.training_step = partial(self._training_step, trainer, trainer.strategy.training_step)
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self.manager.callbacks.on_epoch_begin(trainer.current_epoch)
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if not self._is_in_step:
+            if not self.is_settled:
+                _forget_scores(trainer)
+            self.manager.callbacks.on_step_begin(batch_idx)
+            self._is_in_step = True
+
+    def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
+        if not self._has_stepped:  # several optimizers, or the trials of LBFGS, make one step
+            self.manager.callbacks.on_before_optimizer_step()
+            self._has_stepped = True
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self._has_stepped:
+            self.manager.callbacks.on_after_optimizer_step()
+            self.manager.callbacks.on_step_end()
+            self._is_in_step = self._has_stepped = False
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self.manager.callbacks.on_epoch_end()
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self.manager.callbacks.on_train_end()
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        vars(trainer.strategy).pop("training_step", None)
+        self.manager.callbacks.on_train_end()  # a run that was resumed at its end never trains
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._manager:
+            checkpoint[KEY] = self._state() | {"random": _random_states(trainer)}
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if KEY not in checkpoint and not checkpoint["global_step"]:  # as Lightning's tuner saves before training
+            return
+        state = self._checked(checkpoint.get(KEY), f"The checkpoint {trainer.ckpt_path or ''}".strip())
+        if trainer.state.fn == "fit":
+            self._resumed = state
+            _restore_random_state(trainer, state["random"])
+        else:
+            self._prepare(self._target(pl_module), state)
+            self.manager.callbacks.on_train_end()
+
+    def _training_step(self, trainer: Any, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A callback cannot change the loss, so this stands in for the strategy's method and watches the model."""
+        distills, pl_module, module = "distillation" in self.configs, trainer.lightning_module, self.manager.model.model
+        if self._inputs is not None and not distills:
+            return step(*args, **kwargs)
+        calls: list[tuple[Any, Any]] = []
+        self._has_distilled = False
+
+        def record(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
+            calls.append((_as_inputs(module, args, kwargs), output))
+
+        with module.register_forward_hook(record, with_kwargs=True):
+            result = step(*args, **kwargs)
+        if module is pl_module and trainer.strategy.model is not pl_module:
+            calls.pop()  # DDP runs training_step as a call of the module
+        if calls and self._inputs is None:
+            call = kept(Call.of(calls[0][0]))
+            self._inputs = {name: x for name, x in call.kwargs.items() if name != "labels"} or call.args
+        if not distills or self._has_distilled or (result is None and pl_module.automatic_optimization):
+            return result
+        if len(calls) != 1 or not pl_module.automatic_optimization:
+            cause = f"called it {len(calls)} times" if pl_module.automatic_optimization else "optimizes by hand"
+            raise ArgumentError(
+                f"Distillation needs one call of {self._path or 'self'}(...) and a returned loss, and training_step "
+                f"{cause}. Name the child that it calls, as CompressionCallback(confs, module='net'), or write "
+                "loss = callback.distill(inputs, output, loss) in training_step."
+            )
+        with trainer.precision_plugin.train_step_context():
+            if isinstance(result, Mapping):
+                return {**result, "loss": self.distill(*calls[0], result.get("loss"))}
+            return self.distill(*calls[0], result)
+
+    def _target(self, pl_module: torch.nn.Module) -> torch.nn.Module:
+        try:
+            return pl_module.get_submodule(self._path)
+        except AttributeError:
+            children = ", ".join(repr(name) for name, _ in pl_module.named_children())
+            raise checks.expected("module", f"the name of a child, such as {children}", self._path) from None
+
+    def _own_example(self) -> Any:
+        return getattr(self.manager.model.model, "example_input_array", None) if self._inputs is None else self._inputs
+
+
+def _as_inputs(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A tuple or a dict, which is what a teacher and an export take."""
+    if args and kwargs:
+        return dict(zip(inspect.signature(module.forward).parameters, args, strict=False)) | kwargs
+    return dict(kwargs) or args
+
+
+def _forget_scores(trainer: Any) -> None:
+    """Those of a denser model would stay the best, and set off early stopping."""
+    for stopper in trainer.early_stopping_callbacks:
+        stopper.best_score, stopper.wait_count = _worst(stopper, stopper.best_score), 0
+    for saver in trainer.checkpoint_callbacks:
+        if getattr(saver, "monitor", None) and saver.best_k_models:
+            # The files stay in its list, so that it deletes them as others take their places.
+            saver.best_k_models = {path: _worst(saver, x) for path, x in saver.best_k_models.items()}
+
+
+def _worst(callback: Any, score: torch.Tensor) -> torch.Tensor:
+    return torch.tensor(math.inf if callback.mode == "min" else -math.inf, device=score.device)
+
+
+def _random_states(trainer: Any) -> list[dict[str, torch.Tensor]]:
+    """By rank. Lightning saves none, so shuffling and dropout would take another course after a resume."""
+    device = trainer.strategy.root_device
+    own = {"cpu": torch.get_rng_state()}
+    if device.type != "cpu":
+        own[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return [trainer.strategy.broadcast(own, src=rank) for rank in range(trainer.world_size)]
+
+
+def _restore_random_state(trainer: Any, states: list[dict[str, torch.Tensor]]) -> None:
+    if len(states) == trainer.world_size:
+        own, device = states[trainer.global_rank], trainer.strategy.root_device
+        torch.set_rng_state(own["cpu"])
+        if device.type != "cpu" and device.type in own:
+            torch.get_device_module(device).set_rng_state(own[device.type], device)
