@@ -26,6 +26,7 @@ from featherweight.engine.backends.onnx.runtime import open_for_reading
 from featherweight.engine.backends.onnx.tracing import annotate, trace_shapes, traced_shapes
 from featherweight.engine.backends.onnx.writer import quantize_model
 from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.files import discard
 from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.parallel import ordered_map
 from featherweight.engine.core.placement import place
@@ -65,7 +66,7 @@ class OnnxModel:
         earlier = files.weight_files(scratch)
         model = normalize(files.read_model(path)[0], scratch)
         for file in files.weight_files(scratch) - earlier - files.borrowed_files(model):
-            file.unlink()  # every weight in it was transposed or folded
+            discard(file)  # every weight in it was transposed or folded
         return cls(model, example, scratch, standard_ops, forms, libraries)
 
     @property
@@ -143,7 +144,7 @@ class OnnxModel:
         apart = files.weight_bytes(self._model) > files.SINGLE_FILE_LIMIT
         artifact = files.write_standalone(model, self._scratch / f"{uuid.uuid4().hex}.onnx", apart=apart)
         for file in own:
-            file.unlink()
+            discard(file)
         return artifact
 
     @cached_property
