@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from featherweight.engine.core.errors import InputError
-from featherweight.metric.forms import as_array
+from featherweight.metric.forms import as_array, is_tensor
+
+if TYPE_CHECKING:
+    from featherweight.engine.backends.torch.ranks.peers import Peers
 
 
 class BestEpoch:
     """Keeps the weights of the epoch with the best score. Of equal ones, it keeps the later."""
 
-    def __init__(self, module: Any, evaluate: Callable[[], Any], is_higher: bool, frequency: int | None) -> None:
+    def __init__(
+        self, module: Any, evaluate: Callable[[], Any], is_higher: bool, frequency: int | None, peers: Peers
+    ) -> None:
+        self._peers, self._team = peers, peers.team
         self.module, self._evaluate, self._sign, self._frequency = module, evaluate, 1 if is_higher else -1, frequency
         self._epochs, self._is_scored = 0, False
         self._rank, self._score, self._weights = -np.inf, None, None
@@ -23,7 +29,11 @@ class BestEpoch:
     def on_step_begin(self) -> None:
         self._is_scored = False
 
+    def on_step_end(self) -> None:
+        self._team = self._peers.team
+
     def on_epoch_end(self) -> None:
+        self._team = self._peers.team
         self._epochs, self._is_scored = self._epochs + 1, False
         if self._epochs % (self._frequency or 1) == 0:
             self._consider()
@@ -37,8 +47,14 @@ class BestEpoch:
         return self._score
 
     def _consider(self) -> None:
+        from featherweight.engine.backends.torch.ranks.likeness import shared_buffers
+
         modes = [(part, part.training) for part in self.module.modules()]
+        if self._team:
+            self._team.broadcast(shared_buffers(self.module))
         score = self._evaluate()
+        if self._team:  # a function may score only its rank's rows, or only on the first rank
+            score = self._team.from_first(as_array(score) if is_tensor(score) else score)
         for part, mode in modes:  # evaluators call eval(), and the loop goes on
             part.training = mode
         values = np.ravel([] if score is None else as_array(score))

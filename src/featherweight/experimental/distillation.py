@@ -140,9 +140,8 @@ class Distillation(Component):
         if lifecycle and self._made["eval_func"] and not self._quantizes:
             settings = self._settings()
             is_higher = higher_is_better(settings, self._evaluation(settings)[2])
-            self._best = BestEpoch(
-                self._model.model, super()._score, is_higher, settings[f"{self._train_key}.frequency"]
-            )
+            frequency, peers = settings[f"{self._train_key}.frequency"], lifecycle.techniques[0].peers  # type: ignore[attr-defined]
+            self._best = BestEpoch(self._model.model, super()._score, is_higher, frequency, peers)
             lifecycle.techniques.append(self._best)
         super()._train(train)
 

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from featherweight.conf.schema_training import DISTILLATION_LOSSES
+from featherweight.data.dataloaders.splitting import splitter_of
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.distillation.outputs import main_tensor
 from featherweight.engine.backends.torch.distillation.projections import make_optimizer
 from featherweight.engine.backends.torch.pruning.listening import on_device_of
+from featherweight.engine.backends.torch.ranks.likeness import fingerprint
 from featherweight.engine.core.errors import InputError
 from featherweight.experimental.inputs import limited
 from featherweight.experimental.settings import Settings
 from featherweight.quantization.batches import calls_from
+from featherweight.quantization.crew import ranks_in
 
 if TYPE_CHECKING:
     from featherweight.experimental.component import Component
@@ -45,7 +50,7 @@ class Loop:
         settings.warn_idle(
             {
                 f"{key}.postprocess": "the loop computes no metric",
-                f"{key}.hostfile": "training runs in this process",
+                f"{key}.hostfile": "torchrun starts the processes",
             }
         )
         if any("from_logits" in arguments for arguments in self._criterion.values()):
@@ -53,16 +58,18 @@ class Loop:
 
     def __call__(self, model: torch.nn.Module) -> torch.nn.Module:
         hooks, was_training = self._component, model.training
+        trained = self._across_ranks(model)
         hooks._begin(self._loader)
         optimizer = hooks._optimizer() or optimizer_for(self._settings, self._key, list(model.parameters()))
         for epoch in self._epochs:
             model.train()
+            getattr(splitter_of(self._loader), "set_epoch", lambda epoch: None)(epoch)
             hooks.on_epoch_begin(epoch)
             losses = []
             for batch_id, (call, label) in enumerate(calls_from(self._loader, model, "train_dataloader")):
                 hooks.on_step_begin(batch_id)
                 optimizer.zero_grad()
-                losses.append(self._backward(model, on_device_of(model, call), label))
+                losses.append(self._backward(trained, on_device_of(model, call), label))
                 hooks.on_before_optimizer_step()
                 optimizer.step()
                 hooks.on_after_optimizer_step()
@@ -70,6 +77,15 @@ class Loop:
             self._log(epoch, float(torch.stack(losses).mean()))
             hooks.on_epoch_end()
         return model.train(was_training)
+
+    def _across_ranks(self, model: torch.nn.Module) -> torch.nn.Module:
+        """A loader that is split among the ranks asks for one model, trained on all of its rows."""
+        is_wrapped = any(isinstance(module, DistributedDataParallel) for module in model.modules())
+        if is_wrapped or splitter_of(self._loader) is None:
+            return model
+        if ranks_in("training", partial(fingerprint, model, with_values=False)) is None:
+            return model
+        return DistributedDataParallel(model, find_unused_parameters=True)
 
     def _backward(self, model: torch.nn.Module, call: Call, label: Any) -> torch.Tensor:
         output = call(model)

@@ -13,10 +13,12 @@ from featherweight.conf.pruner import Pruner as PrunerConfig
 from featherweight.conf.schema_training import TILES
 from featherweight.config import WeightPruningConfig, checks
 from featherweight.engine.backends.torch.integers.converted import require_float
+from featherweight.engine.backends.torch.names import without_wrappers
 from featherweight.engine.backends.torch.pruning.by_epoch import EpochPruner, EpochSchedule
 from featherweight.engine.backends.torch.pruning.criteria import Criterion, Sensitivity
 from featherweight.engine.backends.torch.pruning.pruner import Policy, Pruner
 from featherweight.engine.backends.torch.pruning.weights import Weight
+from featherweight.engine.backends.torch.ranks.sharding import require_whole
 from featherweight.engine.core.masks import Limits
 from featherweight.engine.core.patterns import Pattern
 from featherweight.experimental.settings import Settings
@@ -44,6 +46,7 @@ _ONLY_BY_STEP = (
 
 def pruning_techniques(module: nn.Module, settings: Settings) -> list[object]:
     require_float(module)
+    require_whole(module, "Pruning")
     # A section that names no pruner stands for one of all weights, which nobody should get by default.
     by_epoch, by_step = (settings[key] and settings.says(key) for key in (_BY_EPOCH, _BY_STEP))
     if not (by_epoch or by_step):
@@ -116,7 +119,7 @@ def _by_epoch(module: nn.Module, key: str, config: DotDict, log: Log) -> EpochPr
 def _weights(module: nn.Module, key: str, names: Sequence[str] | None, log: Log) -> list[Weight]:
     """By exact name, or else every matrix and kernel. One that several layers share comes once."""
     known, found = dict(module.named_parameters(remove_duplicate=False)), dict[int, Weight]()
-    for index, name in enumerate(names or known):
+    for index, name in enumerate([without_wrappers(module, name) for name in names] if names else known):
         if name not in known:
             nearest = f"{name}.weight" if f"{name}.weight" in known else None
             hint = f"Did you mean {nearest}?" if nearest else suggestion(name, known)

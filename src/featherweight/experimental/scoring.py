@@ -87,17 +87,11 @@ def higher_is_better(settings: Settings, metric: object) -> bool:
 
 def module_scorer(metric: BaseMetric, loader: Any, module: Any) -> Callable[[Any], Any]:
     """A metric that compares with the float model gets `module` as it is now."""
-    from featherweight.engine.backends.torch.exporting.float_export import evaluating
     from featherweight.engine.backends.torch.integers.converted import in_float
-    from featherweight.quantization.batches import run_metric
+    from featherweight.quantization.batches import score_module
 
     original = module if getattr(metric, "compare_label", True) else in_float(module).cpu().eval()
-
-    def score(trained: Any) -> Any:
-        with evaluating(trained):
-            return run_metric(metric, loader, trained, original)
-
-    return score
+    return partial(score_module, metric, loader, original=original)
 
 
 def _described(settings: Settings) -> tuple[list[BaseMetric], list[float] | None]:

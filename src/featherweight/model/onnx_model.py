@@ -10,6 +10,7 @@ import onnx
 
 from featherweight.config.checks import ArgumentError
 from featherweight.engine.backends.onnx.files import publish, read_model, save_proto
+from featherweight.engine.backends.torch.ranks.writing import write_once
 from featherweight.engine.core.files import Scratch
 from featherweight.model.base import BaseModel
 
@@ -42,12 +43,15 @@ class ONNXModel(BaseModel):
         """Writes the file `root`, atomically. Weights of 2 GB or more go in a second file beside it."""
         if Path(root).is_dir():
             raise ArgumentError(f"Expected a file name, found the folder {root}. Try {Path(root, 'model.onnx')}.")
+        write_once(self, Path(root), lambda: self._write(Path(root)))
+
+    def _write(self, path: Path) -> None:
         with closing(Scratch()) as scratch:
             if isinstance(self.source, Path):
                 artifact = read_model(self.source)[1]
             else:
                 artifact = save_proto(self.source, scratch.path / "model.onnx")
-            publish(artifact, Path(root))
+            publish(artifact, path)
 
 
 def load_proto(path: Path) -> onnx.ModelProto:

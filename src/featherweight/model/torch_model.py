@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.exporting.export import export_onnx
 from featherweight.engine.backends.torch.halved import halved_of
 from featherweight.engine.backends.torch.integers.converted import converted_of
+from featherweight.engine.backends.torch.ranks.sharding import require_whole
+from featherweight.engine.backends.torch.ranks.writing import write_once
 from featherweight.engine.backends.torch.saving import TENSORS, read_state, restored, save_module
 from featherweight.engine.backends.torch.simulating.simulation import Simulation
 from featherweight.engine.backends.torch.walking.attachment import check_module, controller_of, unwrapped
@@ -119,7 +122,8 @@ class PyTorchModel(nn.Module, BaseModel):
         folder = Path(options.workspace if root is None else root).expanduser()
         if folder.exists() and not folder.is_dir():
             raise checks.ArgumentError(f"Expected a folder to save into, found the file {folder}.")
-        save_module(self.unwrapped, folder / TENSORS)
+        require_whole(self.model, "Saving")
+        write_once(self.unwrapped, folder, partial(save_module, self.unwrapped, folder / TENSORS))
 
     def export(self, save_path: str | os.PathLike[str], conf: Torch2ONNXConfig) -> None:
         """Writes an ONNX file, atomically, after running it on `conf.example_inputs`."""
@@ -143,16 +147,19 @@ class PyTorchModel(nn.Module, BaseModel):
             _logger.warning("%s has no effect: export has no such option.", name)
         if conf.quant_format != "QDQ" and conf.dtype == "int8":
             _logger.warning("quant_format has no effect: Q/DQ pairs are written, which load as the same kernels.")
-        export_onnx(
+        require_whole(self.model, "Export")
+        write = partial(
+            export_onnx,
             self.unwrapped,
             Call.of(conf.example_inputs),
-            Path(save_path).expanduser(),
+            path := Path(save_path).expanduser(),
             integers=conf.dtype == "int8",
             opset=conf.opset_version,
             input_names=conf.input_names,
             output_names=conf.output_names,
             dynamic_axes=conf.dynamic_axes,
         )
+        write_once(self.unwrapped, path, write)
 
     def _require_finished(self, action: str, alternative: str) -> None:
         if isinstance(controller_of(self.unwrapped), Simulation):

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from featherweight.config.checks import ArgumentError
+from featherweight.engine.backends.torch.names import without_wrappers
+from featherweight.engine.backends.torch.walking.attachment import unwrapped
 from featherweight.engine.core.extras import require
 
 _COLUMNS = "Name", "Shape", "NNZ (dense)", "NNZ (sparse)", "Sparsity(%)"
@@ -16,6 +18,9 @@ _COLUMNS = "Name", "Shape", "NNZ (dense)", "NNZ (sparse)", "Sparsity(%)"
 def find(module: torch.nn.Module, name: str) -> torch.Tensor:
     known = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
     if name not in known:
+        inner = unwrapped(module)
+        if (own := without_wrappers(inner, str(name))) != name or inner is not module:
+            return find(inner, own)
         nearest = ", ".join(difflib.get_close_matches(str(name), known, cutoff=0))
         raise ArgumentError(f"The model has no weight {name!r}. The nearest names are {nearest}.")
     return known[name]

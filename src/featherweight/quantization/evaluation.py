@@ -18,6 +18,7 @@ from featherweight.engine.tuning.budget import DEFAULT_FLOORS, Budget
 from featherweight.metric import BaseMetric
 from featherweight.metric.built_in import BuiltIn
 from featherweight.metric.catalog import as_metric
+from featherweight.quantization.crew import Crew
 from featherweight.quantization.log import Log
 from featherweight.quantization.rows import check_loader
 from featherweight.quantization.workspace import Workspace
@@ -33,6 +34,7 @@ def choose_evaluation(
     run_metric: Callable[[BaseMetric, Iterable[Any], Path], Any],
     workspace: Workspace,
     log: Log,
+    crew: Crew,
 ) -> tuple[Scores | None, Budget]:
     """Without an evaluator there is no function, and the budget is one that the engine measures itself."""
     (function, loader, given_metric), goal = evaluator, conf.accuracy_criterion
@@ -42,7 +44,7 @@ def choose_evaluation(
             raise checks.expected("eval_func", "a function of the model", function)
         if given_metric is not None:
             log.no_effect("eval_metric", "eval_func outranks it")
-        return Scores(lambda path: function(load(path)), budget, workspace, log), budget
+        return Scores(crew.shared(lambda path: function(load(path))), budget, workspace, log), budget
     if (loader is None) != (given_metric is None):
         raise checks.ArgumentError("Expected eval_dataloader and eval_metric together, found only one of them.")
     if loader is None:
@@ -54,7 +56,7 @@ def choose_evaluation(
     metric = as_metric(given_metric)
     if isinstance(metric, BuiltIn):
         _check_goal(metric, budget, log)
-    return Scores(partial(run_metric, metric, loader), budget, workspace, log), budget
+    return Scores(crew.shared(partial(run_metric, metric, loader)), budget, workspace, log), budget
 
 
 def _check_goal(metric: BuiltIn, budget: Budget, log: Log) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
-from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.parallel import usable_cores
 from featherweight.engine.core.roles import Session
 from featherweight.engine.core.signature import Signature
@@ -17,12 +16,16 @@ from featherweight.engine.data.readers.items import Item
 from featherweight.engine.pipeline.source import Source
 from featherweight.metric import BaseMetric
 from featherweight.metric.built_in import BuiltIn
+from featherweight.quantization.pooled_metric import score
 from featherweight.quantization.rows import items, pieces
+
+if TYPE_CHECKING:
+    from featherweight.engine.backends.torch.ranks.team import Team
 
 _NAME = "eval_dataloader"
 
 
-def run_metric(source: Source, metric: BaseMetric, loader: Iterable[Any], model: Path) -> Any:
+def run_metric(source: Source, metric: BaseMetric, loader: Iterable[Any], model: Path, team: Team | None = None) -> Any:
     runtime, signature = OnnxRuntime(), source.signature
     session = runtime.open(model, usable_cores())
     # Run beside the candidate and not remembered, since the loader may shuffle.
@@ -33,15 +36,11 @@ def run_metric(source: Source, metric: BaseMetric, loader: Iterable[Any], model:
         outputs = _outputs(session, item, signature)
         return outputs[0] if first_only else outputs
 
-    rows = 0
-    metric.reset()
-    for item in items(loader, signature, _NAME):
-        if item.size:
-            metric.update(predict(session, item), item.label if original is None else predict(original, item))
-        rows += item.size
-    if not rows:
-        raise InputError(f"Expected rows from {_NAME}, found none. It must start afresh each time it is iterated.")
-    return metric.result()
+    def pairs(batches: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+        for item in (item for item in items(batches, signature, _NAME) if item.size):
+            yield predict(session, item), item.label if original is None else predict(original, item)
+
+    return score(metric, loader, pairs, team)
 
 
 def _outputs(session: Session, item: Item, signature: Signature) -> list[np.ndarray]:

@@ -21,6 +21,7 @@ from featherweight.engine.backends.torch.halved import halved_of
 from featherweight.engine.backends.torch.hessian import mean_curvatures
 from featherweight.engine.backends.torch.integers.converted import converted_of, idle_layers, in_float
 from featherweight.engine.backends.torch.model import TorchModel
+from featherweight.engine.backends.torch.ranks.likeness import fingerprint
 from featherweight.engine.backends.torch.runtime import TorchRuntime
 from featherweight.engine.backends.torch.samples import SIGNATURE, Calls, kept, recording, single_rows
 from featherweight.engine.backends.torch.saving import read_state, restored, save_module
@@ -36,10 +37,12 @@ from featherweight.engine.tuning.trial import Outcome, Trial
 from featherweight.metric import BaseMetric
 from featherweight.model.torch_model import PyTorchModel
 from featherweight.quantization.batches import calls_from, run_metric
+from featherweight.quantization.crew import Crew, ranks_in
 from featherweight.quantization.evaluation import Evaluator
 from featherweight.quantization.log import Log
 from featherweight.quantization.strategies import HESSIAN_LOSS
 from featherweight.quantization.tuner import Tuner
+from featherweight.quantization.workspace import config_text
 
 _CURVATURE_BATCHES = 2
 
@@ -54,10 +57,15 @@ class ModuleTuning:
         evaluator: Evaluator,
         scratch: Scratch,
         log: Log,
+        *,
+        trains: bool = False,
     ) -> None:
+        """The ranks share a search if they have the same config and module. Training makes its weights alike."""
+        team = ranks_in("fit", lambda: config_text(conf) + fingerprint(module, with_values=not trains))
+        self.crew = Crew(team, lambda path: (path, path.with_suffix(".json")))
         self._module, self._scratch, self._log = in_float(module), scratch, log
         self._on_load: Callable[[torch.nn.Module], object] = lambda module: None
-        self.tuner = Tuner(conf, "pytorch", evaluator, self.load, self._run_metric, log)
+        self.tuner = Tuner(conf, "pytorch", evaluator, self.load, self._run_metric, log, self.crew)
         self.target, arguments = resolve_target(None), conf.tuning_criterion.strategy_kwargs or {}
         self._loss: Any = arguments.get(HESSIAN_LOSS)
         self._confidence_batches = arguments.get("confidence_batches") or _CURVATURE_BATCHES
@@ -75,6 +83,10 @@ class ModuleTuning:
 
     def save(self, module: torch.nn.Module) -> Artifact:
         return save_module(module, self._scratch.path / f"{uuid.uuid4().hex}.safetensors")
+
+    def lead(self, search: Callable[[], PyTorchModel | None]) -> PyTorchModel | None:
+        """Only the first rank calls `search`, and every rank gets its result."""
+        return self.crew.run(search, lambda x: self.save(x.unwrapped).path, lambda path: PyTorchModel(self.load(path)))
 
     def read_curvature_from(self, loader: Iterable[Any] | None) -> None:
         """If the strategy has a loss of the user's, which needs labelled rows."""
@@ -152,7 +164,7 @@ class ModuleTuning:
         return module
 
     def _run_metric(self, metric: BaseMetric, loader: Iterable[Any], path: Path) -> Any:
-        return run_metric(metric, loader, self.load(path), self.on_cpu)
+        return run_metric(metric, loader, self.load(path), self.on_cpu, self.crew.team)
 
 
 def _recipe_of(module: torch.nn.Module) -> Recipe:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,12 +13,14 @@ import torch
 from featherweight.config import checks
 from featherweight.config.post_training import WEIGHT_ONLY
 from featherweight.config.quantizing import QuantConfig
+from featherweight.data.dataloaders.splitting import each_row_once
 from featherweight.engine.backends.huggingface.language.opening import is_causal
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.halved import halve
 from featherweight.engine.backends.torch.integers.converted import convert, in_float, require_weights
 from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
 from featherweight.engine.backends.torch.integers.rounded import Rounded
+from featherweight.engine.backends.torch.names import without_wrappers
 from featherweight.engine.backends.torch.samples import kept, sampling
 from featherweight.engine.backends.torch.walking.sites import Site, standard_sites
 from featherweight.engine.core.errors import InputError
@@ -52,29 +55,39 @@ def fit_module(
     module, rows = PyTorchModel(model).unwrapped, sampling_size(conf, log)
     require_weights(module)
     is_language = getattr(conf, "approach", None) == WEIGHT_ONLY and is_causal(module)
-    rules = Rules(conf, log, for_modules=True, for_language=is_language)
+    rules = Rules(conf, log, for_modules=True, for_language=is_language, rename=partial(without_wrappers, module))
     space = space_for(conf, rules, log, calibrated=calib_dataloader is not None or calib_func is not None)
     with closing(Scratch()) as scratch:
         tuning = ModuleTuning(module, conf, evaluator, scratch, log)
         if not tuning.tuner.evaluate and rules.fewest_bits < _FEWEST_CHECKED_BITS:
             tuning.tuner.budget = replace(tuning.tuner.budget, min_score=-MAX_DB)
         tuning.read_curvature_from(evaluator[1] if calib_dataloader is None else calib_dataloader)
-        if calib_func is not None:
+        calls: list[Call] | None = None
+        if calib_func is not None:  # on every rank, since it may wait for the others
             calls, rows = _calls_made(calib_func, module), max(rows, _ROWS_OF_A_FUNCTION)
-        elif calib_dataloader is not None:
-            calls = first_calls(check_loader(calib_dataloader, "calib_dataloader"), module, "calib_dataloader", rows)
-        elif (example := getattr(conf, "example_inputs", None)) is not None:
-            calls = [kept(Call.of(example))]
-        else:
-            calls = tuning.score_original(rows)
-        if is_language and (language := open_language(tuning, rules, space, calls, scratch, log)):
-            result = language.run(calls)
-        elif calls:
-            result = tuning.search(calls, space, calibration_rows=rows)
-        elif (result := tuning.try_once(lambda: _without_data(tuning, module, space, log))[1]) is None:
-            tuning.give_up()
-        rules.log_unmatched()
-        return result
+
+        def search() -> PyTorchModel | None:
+            found = calls or _calibration(tuning, module, conf, calib_dataloader, rows)
+            if is_language and (language := open_language(tuning, rules, space, found, scratch, log)):
+                result = language.run(found)
+            elif found:
+                result = tuning.search(found, space, calibration_rows=rows)
+            elif (result := tuning.try_once(lambda: _without_data(tuning, module, space, log))[1]) is None:
+                tuning.give_up()
+            rules.log_unmatched()
+            return result
+
+        return tuning.lead(search)
+
+
+def _calibration(
+    tuning: ModuleTuning, module: torch.nn.Module, conf: QuantConfig, loader: Iterable[Any] | None, rows: int
+) -> list[Call]:
+    if loader is not None:
+        with each_row_once(check_loader(loader, "calib_dataloader"), whole=True):
+            return first_calls(loader, module, "calib_dataloader", rows)
+    example = getattr(conf, "example_inputs", None)
+    return tuning.score_original(rows) if example is None else [kept(Call.of(example))]
 
 
 def _calls_made(function: Callable[[Any], object], module: torch.nn.Module) -> list[Call]:

@@ -34,7 +34,16 @@ class _Pattern:
 
 
 class Rules:
-    def __init__(self, conf: QuantConfig, log: Log, *, for_modules: bool = False, for_language: bool = False) -> None:
+    def __init__(
+        self,
+        conf: QuantConfig,
+        log: Log,
+        *,
+        for_modules: bool = False,
+        for_language: bool = False,
+        rename: Callable[[str], str] = str,
+    ) -> None:
+        """`rename` makes each key of op_name_dict a pattern of the model's own names."""
         approach, recipes = getattr(conf, "approach", MIXED), getattr(conf, "recipes", {})
         self._log = log
         self._patterns: list[_Pattern] = []
@@ -54,7 +63,8 @@ class Rules:
                 reader = ChoiceReader(config, f"{name}[{expression!r}]", approach, log, for_modules, for_language)
                 # Scripts say ".*" for every layer that 2.x could make weight-only, which is every linear one.
                 linear_only = linear_first and expression == ".*"
-                pattern = _Pattern(reader.source, expression, subjects, linear_only, frozenset(reader.algorithms))
+                own = rename(expression) if subjects is _names else expression
+                pattern = _Pattern(reader.source, own, subjects, linear_only, frozenset(reader.algorithms))
                 settings = ({"mode": "weight_only"} if linear_first else {}) | reader.settings(weights)
                 self._patterns.append(pattern)
                 rules.append(LayerRule(partial(self._governs, pattern), settings, pattern.source))

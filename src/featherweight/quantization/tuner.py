@@ -18,6 +18,7 @@ from featherweight.engine.pipeline.result import Result
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.tuning.space import Space
 from featherweight.metric import BaseMetric
+from featherweight.quantization.crew import Crew
 from featherweight.quantization.evaluation import Evaluator, choose_evaluation
 from featherweight.quantization.log import Log
 from featherweight.quantization.outcome import is_result
@@ -34,13 +35,15 @@ class Tuner:
         load: Callable[[Path], object],
         run_metric: Callable[[BaseMetric, Iterable[Any], Path], Any],
         log: Log,
+        crew: Crew | None = None,
     ) -> None:
         """Make it before any data is read, since it seeds the generators. `load` gives what `eval_func` takes."""
         options.reseed()
+        crew = crew or Crew()
         self._started, self._log = time.monotonic(), log
         self.goal, self.strategy = goal_for(conf.tuning_criterion, log), strategy_for(conf, log)
-        self.workspace = Workspace(conf, framework, log)
-        self.evaluate, self.budget = choose_evaluation(conf, evaluator, load, run_metric, self.workspace, log)
+        self.workspace = Workspace(conf, framework, log, is_idle=crew.follows)
+        self.evaluate, self.budget = choose_evaluation(conf, evaluator, load, run_metric, self.workspace, log, crew)
 
     def run(self, source: Source, rows: Dataset, space: Space, scratch: Scratch, **job: Any) -> Result | None:
         """None if no trial met the goal. `job` has any other fields of the `Job`."""

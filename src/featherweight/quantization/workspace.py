@@ -35,10 +35,11 @@ _FREE_TO_CHANGE = "tuning_criterion", "accuracy_criterion", "quant_level"
 
 
 class Workspace(Journal):
-    def __init__(self, conf: QuantConfig, framework: str, log: Log) -> None:
+    def __init__(self, conf: QuantConfig, framework: str, log: Log, *, is_idle: bool = False) -> None:
+        """An idle one is that of a rank which runs no search. It reads and writes nothing."""
         self._config, self._framework, self._log = _plain(conf), framework, log
         self._folder = Path(options.workspace).expanduser().absolute()
-        self._resumed = Snapshot.load(options.resume_from) if options.resume_from else None
+        self._resumed = Snapshot.load(options.resume_from) if options.resume_from and not is_idle else None
         self._snapshot = Snapshot(self._folder / SNAPSHOT, self._resumed.runs if self._resumed else [])
         self._events: EventWriter | None = None
         self._run: Run | None = None
@@ -48,7 +49,7 @@ class Workspace(Journal):
         self._earlier_scores = {run.model: run.scores for run in runs}
         self._earlier_scores |= {entry.model: entry.scores for run in runs for entry in run.entries}
         self._scores: dict[Path, list[float | None]] = {}
-        if options.tensorboard:
+        if options.tensorboard and not is_idle:
             with self._forgiving():
                 self._events = EventWriter(self._folder / "tensorboard")
 
@@ -151,6 +152,10 @@ class Workspace(Journal):
         for tag, value in values.items():
             if self._events and value is not None:
                 self._events.scalar(f"tuning/{tag}", value, step)
+
+
+def config_text(conf: Config) -> str:
+    return json.dumps(_plain(conf), sort_keys=True)
 
 
 def _plain(conf: Config) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from featherweight.config import DistillationConfig, QuantizationAwareTrainingConfig, WeightPruningConfig
 from featherweight.training.callbacks import CallBacks
+from featherweight.training.evaluation import evaluate
 from featherweight.training.hooked_pruning import prepare_pruning
 from featherweight.training.manager import CompressionManager, prepare_compression
 from featherweight.training.tuned import fit
@@ -12,6 +13,7 @@ __all__ = [
     "DistillationConfig",
     "QuantizationAwareTrainingConfig",
     "WeightPruningConfig",
+    "evaluate",
     "fit",
     "prepare_compression",
     "prepare_pruning",

@@ -13,10 +13,14 @@ from featherweight.config.distillation import (
     KnowledgeDistillationLossConfig,
     SelfKnowledgeDistillationLossConfig,
 )
+from featherweight.engine.backends.torch.arrays import device_of
 from featherweight.engine.backends.torch.distillation.cache import DEFAULT_LIMIT
 from featherweight.engine.backends.torch.distillation.objectives import Layers, Logits, Objective, OwnOutputs
 from featherweight.engine.backends.torch.distillation.projections import Projections
 from featherweight.engine.backends.torch.distillation.teacher import Teacher
+from featherweight.engine.backends.torch.ranks.peers import Peers
+from featherweight.engine.backends.torch.ranks.sharding import require_whole
+from featherweight.engine.backends.torch.walking.attachment import without_ranks
 from featherweight.engine.core.errors import require_version
 from featherweight.model.torch_model import PyTorchModel
 from featherweight.quantization.log import Log
@@ -30,25 +34,31 @@ class DistillationCallbacks:
         self.conf, self.log = conf, Log()
         self._projections = Projections(conf.optimizer)
         self._teacher: Teacher | None = None
-        self._objective, self._own_weight = self._build(_native(module))
+        self._student = _native(module)
+        self._objective, self._own_weight = self._build(self._student)
+        self.peers = Peers(self._student, None)
         self.restart()
         self.on_train_begin()  # a loop with no other hook than the loss's runs the model before the lifecycle begins
 
     def restart(self) -> None:
         """Forgets all training. The hooks stay off the models until `on_train_begin`."""
         self.detach()
+        self.peers.restart()
         self._projections.clear()
         self._has_distilled = self._is_driven = self._has_ended = False
 
     def detach(self) -> None:
+        self.peers.detach()
         for capture in self._objective.captures:
             capture.detach()
 
     def on_train_begin(self) -> None:
+        self.peers.watch()
         for capture in self._objective.captures:
             capture.attach()
 
     def on_step_begin(self) -> None:
+        self.peers.watch()
         self._is_driven = True
         for capture in self._objective.captures:
             capture.clear()
@@ -60,17 +70,24 @@ class DistillationCallbacks:
             return student_loss
         if self._own_weight and student_loss is None:
             raise ArgumentError("Expected student_loss to be the loss on the labels, found None. Or give it no weight.")
-        if not self._is_driven:  # without step hooks, each backward pass counts as a step
-            self._projections.step()
+        peers, was_needed = self.peers, self._projections.is_needed
+        if not self._is_driven and not peers.team:  # without step hooks, each backward pass counts as a step
+            self._step()
         loss = self._objective.loss(input, student_output, student_loss, teacher_output)
+        if self._projections.is_needed and not was_needed:
+            require_whole(self._student, "Distillation between layers of different sizes")
+        if not self._is_driven and peers.team and peers.was_inside and not peers.accumulates and loss.requires_grad:
+            loss.register_hook(lambda _: peers.after_backward(self._step_undriven))
         self._has_distilled = True
         return self._own_weight * student_loss + loss if self._own_weight else loss
 
     def on_after_optimizer_step(self) -> None:
         self._is_driven = True
-        self._projections.step()
+        if not self.peers.accumulates:
+            self._step()
 
     def on_train_end(self) -> None:
+        self.peers.end()
         self.detach()
         self._has_ended = True
         if self._teacher and self._teacher.cache:
@@ -101,6 +118,16 @@ class DistillationCallbacks:
     def __repr__(self) -> str:
         return "Distillation Callbacks"
 
+    def _step(self) -> None:
+        team = self.peers.step()
+        if isinstance(self._objective, Layers):
+            self._projections.step(team, device_of(self._student))
+
+    def _step_undriven(self) -> None:
+        """At the end of a backward pass, since one rank may go on alone to compute a validation loss."""
+        if not self._is_driven:
+            self._step()
+
     def _build(self, student: torch.nn.Module) -> tuple[Objective, float]:
         """The objective, and the weight of the loop's own loss beside it."""
         conf, criterion = self.conf, self.conf.criterion
@@ -118,6 +145,8 @@ class DistillationCallbacks:
                 "or use SelfKnowledgeDistillationLossConfig, which needs none."
             )
         limit = DEFAULT_LIMIT if conf.cache_teacher is True else conf.cache_teacher
+        if limit and isinstance(conf.teacher_model, torch.nn.Module):  # each rank would skip other passes of it
+            require_whole(conf.teacher_model, "cache_teacher")
         teacher = self._teacher = Teacher(_native(conf.teacher_model), student, limit)
         if isinstance(criterion, KnowledgeDistillationLossConfig):
             own_weight, weight = criterion.loss_weights
@@ -127,4 +156,4 @@ class DistillationCallbacks:
 
 
 def _native(model: Any) -> Any:
-    return model.model if isinstance(model, PyTorchModel) else model
+    return without_ranks(model.model if isinstance(model, PyTorchModel) else model)

@@ -33,8 +33,11 @@ class Pruning(CallBacks):
 
         from featherweight.engine.backends.torch.pruning.listening import Listener
 
+        peers = self._technique.peers
+
         def begin_step(_: object) -> None:
-            if torch.is_grad_enabled():
+            peers.notice()
+            if torch.is_grad_enabled() and (peers.was_inside or not peers.team):
                 self.on_step_begin(0)
 
         self.follows_optimizer = True
@@ -92,14 +95,16 @@ def prepare_pruning(
         raise checks.expected("loss_func", "a function of the output and the label", loss_func)
     import torch
 
+    from featherweight.engine.backends.torch.walking.attachment import without_ranks
     from featherweight.training.pruning import PruningCallbacks
 
     # Accelerate wraps the optimizer in one that takes no hooks.
     optimizer = getattr(optimizer, "optimizer", optimizer)
     if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
         raise checks.expected("optimizer", "a torch.optim.Optimizer", optimizer)
-    module: Any = Model(model).model
-    technique = PruningCallbacks(module if device is None else module.to(device), config, dataloader, loss_func)
+    given: Any = Model(model).model if device is None else Model(model).model.to(device)
+    module = without_ranks(given)
+    technique = PruningCallbacks(module, config, dataloader, loss_func, given)
     pruning = Pruning(technique)
     if optimizer is not None or dataloader is not None:
         pruning.on_train_begin()

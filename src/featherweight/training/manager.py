@@ -65,7 +65,7 @@ class CompressionManager:
         else:
             self.model = Model(model)
             # Quantization goes on last, so that another config's error leaves the module without it.
-            made = {kind: _technique(kind, self.model.unwrapped, by_kind[kind]) for kind in _SETUP if kind in by_kind}
+            made = {kind: _technique(kind, self.model, by_kind[kind]) for kind in _SETUP if kind in by_kind}
         self.techniques: dict[str, Any] = {kind: made[kind] for kind in by_kind}
         self.callbacks = CallBacks(self.techniques.values())
 
@@ -138,12 +138,12 @@ def _for_cell(confs: Any) -> dict[str, Any]:
     return _by_kind(conf)
 
 
-def _technique(kind: str, module: Any, conf: Any) -> Any:
+def _technique(kind: str, model: Any, conf: Any) -> Any:
     """Imported here, since they load torch."""
     from featherweight.training.distilling import DistillationCallbacks
     from featherweight.training.pruning import PruningCallbacks
     from featherweight.training.quantizing import AwareTraining
 
-    return {"pruning": PruningCallbacks, "distillation": DistillationCallbacks, "quantization": AwareTraining}[kind](
-        module, conf
-    )
+    if kind == "pruning":
+        return PruningCallbacks(model.unwrapped, conf, wrapper=model.model)
+    return {"distillation": DistillationCallbacks, "quantization": AwareTraining}[kind](model.unwrapped, conf)

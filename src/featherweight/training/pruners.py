@@ -6,6 +6,7 @@ import torch
 
 from featherweight.config.checks import ArgumentError
 from featherweight.config.pruning import PROGRESSIVE, Options
+from featherweight.engine.backends.torch.names import without_wrappers
 from featherweight.engine.backends.torch.pruning.by_epoch import EpochPruner
 from featherweight.engine.backends.torch.pruning.criteria import CRITERIA, Criterion
 from featherweight.engine.backends.torch.pruning.curvature import Curvature
@@ -23,9 +24,11 @@ AT_ONCE = "sparse_gpt", "retrain_free"
 
 def build_pruner(module: torch.nn.Module, options: Options, log: Log, *, has_data: bool) -> ScheduledPruner:
     kind = options.pruning_type.removesuffix(PROGRESSIVE)
-    selection = Selection(
-        options.op_names, options.excluded_op_names, options.pruning_op_types, kind in ("block_mask", "retrain_free")
+    names, excluded = (
+        [without_wrappers(module, pattern, anchor="^") for pattern in patterns]
+        for patterns in (options.op_names, options.excluded_op_names)
     )
+    selection = Selection(names, excluded, options.pruning_op_types, kind in ("block_mask", "retrain_free"))
     layers = selection.find(module, log.warn)
     if options.backend not in (None, "pytorch"):
         log.no_effect("backend", "the model is pruned in PyTorch")

@@ -13,8 +13,12 @@ from featherweight.config.checks import ArgumentError
 from featherweight.engine.backends.torch.accumulation import FirstStep
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.integers.converted import require_float
+from featherweight.engine.backends.torch.names import without_wrappers
+from featherweight.engine.backends.torch.pruning.joint import JointPruning
 from featherweight.engine.backends.torch.pruning.listening import Listener, backward_passes, on_device_of
+from featherweight.engine.backends.torch.pruning.pooling import pooled
 from featherweight.engine.backends.torch.pruning.scheduled import ScheduledPruner
+from featherweight.engine.backends.torch.ranks.sharding import require_whole
 from featherweight.engine.backends.torch.samples import kept
 from featherweight.engine.backends.torch.shrinking.groups import Obstacles, coupled_groups
 from featherweight.engine.backends.torch.walking.attachment import check_module
@@ -30,7 +34,10 @@ _MOST_CALLS = 8
 
 
 class PruningCallbacks:
-    """With a `dataloader`, sparse_gpt and retrain_free prune when training begins, whatever their steps."""
+    """With a `dataloader`, sparse_gpt and retrain_free prune when training begins, whatever their steps.
+
+    `wrapper` is the DistributedDataParallel around the module, if there is one yet.
+    """
 
     def __init__(
         self,
@@ -38,30 +45,37 @@ class PruningCallbacks:
         conf: WeightPruningConfig,
         dataloader: Iterable[Any] | None = None,
         loss_func: Callable[..., Any] | None = None,
+        wrapper: torch.nn.Module | None = None,
     ) -> None:
         require_float(check_module(module))
+        require_whole(module, "Pruning")
         self.module, self.conf, self.log = module, checks.instance_of(WeightPruningConfig)("conf", conf), Log()
         self._dataloader, self._loss_func = dataloader, loss_func
         has_data = dataloader is not None
         self.pruners = [build_pruner(module, x, self.log, has_data=has_data) for x in conf.pruner_options()]
+        self.peers = JointPruning(module, self.pruners, wrapper)
         self._calls: list[Call] = []
         self._first_step = FirstStep(module)
         self._hook: torch.utils.hooks.RemovableHandle | None = None
         if conf.example_inputs is not None:
-            self._find_groups(Call.of(conf.example_inputs))
+            self._find_groups(Call.of(conf.example_inputs), is_joint=False)
         self._warn_early()
 
     def restart(self) -> None:
         """Back to step 0, with nothing pruned. The weights are the caller's to restore."""
         self._stop_listening()
+        self.peers.restart()
         self.log, self._first_step = Log(), FirstStep(self.module)
         for pruner in self.pruners:
             pruner.restart()
 
     def detach(self) -> None:
+        self.peers.detach()
         self._stop_listening()
 
     def on_train_begin(self, dataloader: Iterable[Any] | None = None) -> None:
+        self.peers.check()
+        self.peers.meet()
         loader = self._dataloader if dataloader is None else dataloader
         if loader is not None and self._needs_groups:
             self._find_groups(next(calls_from(loader, self.module, "dataloader"))[0])
@@ -73,28 +87,40 @@ class PruningCallbacks:
         self._listen()
 
     def on_step_begin(self) -> None:
+        self.peers.meet()
         for pruner in self.pruners:
             pruner.begin_step()
         self._first_step.begin_batch()
 
     def on_before_optimizer_step(self) -> None:
+        if self.peers.accumulates:
+            return
         self._first_step.end()  # any batches before this one only accumulated
+        self.peers.meet()
         self._use_calls()
         for pruner in self.pruners:
             pruner.before_optimizer()
 
     def on_after_optimizer_step(self) -> None:
+        if self.peers.accumulates:
+            for pruner in self.pruners:
+                pruner.pruner.masking.hold()
+            return
+        is_held = self._first_step.holds_back()
+        self.peers.meet()
         self._use_calls()
-        if self._first_step.holds_back():
+        if is_held:
             for pruner in self.pruners:
                 pruner.score_only()
             return
         self._count_doubtful()
+        self.peers.step()
         for pruner in self.pruners:
             pruner.after_optimizer()
         self._listen()
 
     def on_train_end(self) -> None:
+        self.peers.end()
         self._use_calls()
         self._stop_listening()
         self._count_doubtful()
@@ -120,7 +146,7 @@ class PruningCallbacks:
                 "Resume with the same config."
             )
         for pruner, saved in zip(self.pruners, state["pruners"], strict=True):
-            pruner.restore(saved)
+            pruner.restore(_by_own_names(self.module, saved))
         self._calls, self._first_step = [], FirstStep(self.module)
         if any(pruner.step for pruner in self.pruners):
             self._first_step.end()
@@ -156,10 +182,12 @@ class PruningCallbacks:
             if not is_grouped and (shared := [name for name in first.masks if name in second.masks]):
                 self.log.warn(f"Pruners {i} and {j} both prune {', '.join(shared)}, which will have the zeros of both.")
 
-    def _find_groups(self, call: Call) -> None:
+    def _find_groups(self, call: Call, *, is_joint: bool = True) -> None:
         if self._needs_groups:
             obstacles: Obstacles = {}
             groups = coupled_groups(self.module, on_device_of(self.module, call), obstacles)
+            if is_joint and (team := self.peers.team):  # another rank's call may take another branch
+                groups, obstacles = team.from_first((groups, obstacles))
             for pruner in (x.pruner for x in self.pruners if x.pruner.needs_groups):
                 pruner.take_groups(groups, obstacles)
             self._warn_early()
@@ -174,9 +202,9 @@ class PruningCallbacks:
         if pruner.criterion.reads_calls:
             scheduled.see_calls(on_device_of(self.module, call) for call, _ in batches)
         else:
-            parameters = [x for weight in pruner.masking.weights.values() for x in weight.parameters]
-            for _ in backward_passes(self.module, parameters, batches, self._loss_func):
-                pruner.see_gradients()
+            with pooled(pruner.criterion, self.peers.team, self.module):
+                for _ in backward_passes(self.module, pruner.masking.parameters, batches, self._loss_func):
+                    pruner.see_gradients()
         scheduled.prune_at_once()
 
     def _listen(self) -> None:
@@ -195,7 +223,7 @@ class PruningCallbacks:
         # Any call shows the groups, but only training data may shape the weights.
         is_wanted = torch.is_grad_enabled() and bool(self._readers())
         if len(self._calls) < (_MOST_CALLS if is_wanted else int(self._needs_groups)):
-            self._calls.append(kept(call))
+            self._calls.append(kept(call, device=None))
 
     def _readers(self) -> list[ScheduledPruner]:
         return [x for x in self.pruners if x.pruner.criterion.reads_calls and x.is_watching]
@@ -207,3 +235,16 @@ class PruningCallbacks:
             for pruner in self._readers():
                 pruner.see_calls(on_device_of(self.module, call) for call in calls)
             self._listen()
+
+
+def _by_own_names(module: torch.nn.Module, state: Mapping[str, Any]) -> dict[str, Any]:
+    """An earlier release named the layers after the wrapper that `prepare_pruning` was given."""
+
+    def renamed(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {renamed(key): renamed(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(renamed, value))
+        return without_wrappers(module, value) if isinstance(value, str) else value
+
+    return renamed(state) if any(without_wrappers(module, name) != name for name in state["masks"]) else dict(state)

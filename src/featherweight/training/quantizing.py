@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from featherweight.config import QuantizationAwareTrainingConfig
 from featherweight.engine.backends.torch.accumulation import FirstStep
 from featherweight.engine.backends.torch.integers.converted import idle_layers, require_weights
+from featherweight.engine.backends.torch.names import without_wrappers
 from featherweight.engine.backends.torch.simulating.simulation import Simulation
 from featherweight.engine.backends.torch.walking.attachment import clone, controller_of
 from featherweight.engine.core.graph import Layer
@@ -29,7 +31,7 @@ class AwareTraining:
         require_weights(module)
         self.conf, self.log = conf, Log()
         check_settings(conf, self.log)
-        self._rules = Rules(conf, self.log, for_modules=True)
+        self._rules = Rules(conf, self.log, for_modules=True, rename=partial(without_wrappers, module))
         # Training does the work of the post-training methods, so a search has only the layers' modes to choose.
         self.space = Space(
             ("static", "dynamic", "weight_only"),
@@ -56,6 +58,7 @@ class AwareTraining:
         self.simulation.detach()
 
     def on_train_begin(self) -> None:
+        self.simulation.peers.check()
         self.simulation.rescan()
         self.simulation.is_on = True
         if not self.simulation.root.training:  # if it is, some layers may be in eval mode on purpose
@@ -66,9 +69,12 @@ class AwareTraining:
         self._first_step.begin_batch()
 
     def on_before_optimizer_step(self) -> None:
-        self.simulation.step -= self._first_step.end()  # any batches before this one only accumulated
+        if not self.simulation.peers.accumulates:
+            self.simulation.step -= self._first_step.end()  # any batches before this one only accumulated
 
     def on_after_optimizer_step(self) -> None:
+        if self.simulation.peers.accumulates:
+            return
         if not self._first_step.holds_back():
             self._first_step.end()
         self.simulation.advance()
@@ -76,6 +82,7 @@ class AwareTraining:
             self._rules.log_unmatched()
 
     def on_train_end(self) -> None:
+        self.simulation.end()
         if self.converts:
             self.simulation.convert()
             self.log.left_idle(idle_layers(self.simulation.root))

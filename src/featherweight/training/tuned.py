@@ -18,6 +18,8 @@ from featherweight.training.manager import CompressionManager
 
 if TYPE_CHECKING:
     from featherweight.model.torch_model import PyTorchModel
+    from featherweight.quantization.module_tuning import ModuleTuning
+    from featherweight.training.quantizing import AwareTraining
 
 # To measure each layer's harm on.
 _ROWS = 64
@@ -50,39 +52,53 @@ def fit(
         )
     if manager.callbacks.ended:
         raise OrderError("This manager's model is finished. Call prepare_compression on the float model, then fit.")
-    from featherweight.engine.backends.torch.samples import recording
     from featherweight.quantization.module_tuning import ModuleTuning
 
     module, technique = manager.model.unwrapped, manager.techniques["quantization"]
-    log, limits = technique.log, technique.conf.tuning_criterion
+    log = technique.log
     for name in kwargs:
         log.no_effect(name, "fit has no such option")
     result = None
     with closing(Scratch()) as scratch:
-        tuning = ModuleTuning(module, technique.conf, (eval_func, eval_dataloader, eval_metric), scratch, log)
+        evaluator = eval_func, eval_dataloader, eval_metric
+        tuning = ModuleTuning(module, technique.conf, evaluator, scratch, log, trains=True)
         tuning.read_curvature_from(eval_dataloader)
-        calls, trials, goal = tuning.score_original(_ROWS), _Trials(manager, train_func), tuning.tuner.goal
-
-        def train(choices: Mapping[str, LayerChoice]) -> Artifact:
-            with recording(module, 0 if calls else _ROWS) as trained_on:
-                trials.train(choices)
-            calls.extend(trained_on)
-            return tuning.save(trials.converted())
-
+        trials = _Trials(manager, train_func)
+        train = tuning.crew.shared(trials.train)
         try:
-            first, result = tuning.try_once(lambda: train({}))
-            # Every policy but this one starts with the config's own choices, which have just been trained.
-            spent = tuning.tuner.strategy.policy == "conservative"
-            trained = [first] if first and not spent else []
-            if result is None and calls and (limits.max_trials > 1 or first is None):
-                goal = replace(goal, kind="integers", max_scored=limits.max_trials - spent)
-                result = tuning.search(
-                    calls, technique.space, goal=goal, train=lambda x: trained.pop() if trained else train(x.layers)
-                )
-            elif result is None:
-                tuning.give_up()
+            result = tuning.lead(lambda: _search(tuning, technique, train, trials.converted))
         finally:
             trials.finish(result)
+    return result
+
+
+def _search(
+    tuning: ModuleTuning,
+    technique: AwareTraining,
+    train: Callable[[Mapping[str, LayerChoice]], object],
+    converted: Callable[[], Any],
+) -> PyTorchModel | None:
+    from featherweight.engine.backends.torch.samples import recording
+
+    calls, limits = tuning.score_original(_ROWS), technique.conf.tuning_criterion
+
+    def trial(choices: Mapping[str, LayerChoice]) -> Artifact:
+        with recording(technique.simulation.root, 0 if calls else _ROWS) as trained_on:
+            train(choices)
+        calls.extend(trained_on)
+        return tuning.save(converted())
+
+    first, result = tuning.try_once(lambda: trial({}))
+    # Every policy but this one starts with the config's own choices, which have just been trained.
+    spent = tuning.tuner.strategy.policy == "conservative"
+    trained = [first] if first and not spent else []
+    if result is None and calls and (limits.max_trials > 1 or first is None):
+        goal = replace(tuning.tuner.goal, kind="integers", max_scored=limits.max_trials - spent)
+        return tuning.search(
+            calls, technique.space, goal=goal, train=lambda x: trained.pop() if trained else trial(x.layers)
+        )
+    if result is None:
+        tuning.give_up()
     return result
 
 

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 
@@ -23,18 +21,20 @@ def descend(gain, scale=1.0, steps=300):
 
 
 def test_a_gain_finds_its_minimum_whatever_the_loss_is_scaled_by():
-    plain, scaled = (descend(LearnedGain(np.ones(2)), scale).value for scale in (1.0, 65536.0))
+    plain, scaled = (descend(LearnedGain.of(np.ones(2)), scale).value for scale in (1.0, 65536.0))
     assert plain == pytest.approx([0.7, 1.3], abs=0.03)
     assert scaled == pytest.approx(plain, rel=1e-4)
 
 
 def test_an_overflowed_gradient_is_skipped():
-    gain = LearnedGain()
-    gain.update(np.array(np.inf))
-    assert gain.value == 1
+    gain = LearnedGain.of(np.ones(2))
+    gain.update(np.array([np.inf, 1]))
+    assert gain.value.tolist() == [1, 1] and not gain.updates.any()
 
 
-def test_a_gain_resumes_exactly_from_json():
-    first = descend(LearnedGain(np.ones(2)), steps=5)
-    second = LearnedGain.from_json(json.loads(json.dumps(first.to_json())))
-    assert descend(first, steps=5).to_json() == descend(second, steps=5).to_json()
+def test_entries_that_do_not_count_stay():
+    moving, gain, counts = MovingRange(*np.ones((3, 2))), LearnedGain.of(np.ones(2)), np.array([True, False])
+    moving.add(np.array([-1, np.nan]), np.array([3, np.inf]), 0.9, counts)
+    gain.update(np.ones(2), counts)
+    assert (moving.low.tolist(), moving.high.tolist(), moving.batches.tolist()) == ([0, 1], [2, 1], [2, 1])
+    assert gain.value[0] < 1 == gain.value[1]

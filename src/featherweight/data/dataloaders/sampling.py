@@ -63,16 +63,17 @@ class Share:
                 "distributed=True needs a process group, and there is none. "
                 "Call torch.distributed.init_process_group before making the loader, or pass distributed=False."
             )
-        self._items, self._rank = items, group.get_rank()
-        self._rounds = Batches(items, group.get_world_size())
+        self._items, self.rank, self.num_replicas = items, group.get_rank(), group.get_world_size()
+        self.even_batches = True
+        """Whether a short last round repeats items: a process with a step fewer would leave the others waiting."""
 
     def set_epoch(self, epoch: int) -> None:
         if hasattr(self._items, "set_epoch"):
             self._items.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        # A short last round repeats items, since a process with a step fewer would leave the others waiting.
-        return (items[self._rank % len(items)] for items in self._rounds)
+        rounds = Batches(self._items, self.num_replicas)
+        return (items[self.rank % len(items)] for items in rounds if self.even_batches or self.rank < len(items))
 
     def __len__(self) -> int:
-        return len(self._rounds)
+        return len(range(0 if self.even_batches else self.rank, len(self._items), self.num_replicas))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+
+from featherweight.engine.core.arrays import Array, namespace
 
 RangeMethod = Literal["moving_average", "learned"]
 
@@ -36,55 +39,60 @@ class Schedule:
 
 @dataclass
 class MovingRange:
-    """The moving average of each batch's extremes. It starts as a plain mean, so that no early batch lingers."""
+    """The moving average of each batch's extremes. It starts as a plain mean, so that no early batch lingers.
 
-    low: float = 0.0
-    high: float = 0.0
-    batches: int = 0
+    Its fields are numbers, or arrays with an entry for each of many tensors.
+    """
 
-    def add(self, low: float, high: float, momentum: float) -> None:
-        self.batches += 1
-        weight = max(1 / self.batches, 1 - momentum)
-        self.low += weight * (low - self.low)
-        self.high += weight * (high - self.high)
+    low: Array = 0.0
+    high: Array = 0.0
+    batches: Array = 0
+
+    def add(self, low: Array, high: Array, momentum: float, counts: Array = True) -> None:
+        """An entry stays as it is where `counts` is false."""
+        xp = namespace(low)
+        self.batches = self.batches + counts
+        weight = xp.maximum(1 / xp.maximum(self.batches, 1), 1 - momentum)
+        self.low = self.low + weight * xp.where(counts, low - self.low, 0.0)
+        self.high = self.high + weight * xp.where(counts, high - self.high, 0.0)
 
 
+@dataclass
 class LearnedGain:
-    """A factor on a quantizer's step size, trained by Adam on its logarithm.
+    """Factors on quantizers' step sizes, trained by Adam on their logarithms. Its fields are arrays of float64.
 
     It has its own optimizer because the user's must stay as it is. Adam's steps do not depend on the gradient's size,
     so loss scaling does not disturb it.
     """
 
-    def __init__(self, initial: np.ndarray | float = 1.0) -> None:
-        self._log = np.log(np.asarray(initial, np.float64))
-        self._mean, self._square = np.zeros_like(self._log), np.zeros_like(self._log)
-        self._updates = 0
-
-    @property
-    def value(self) -> np.ndarray:
-        return np.asarray(np.exp(self._log), np.float32)
-
-    def update(self, gradient: np.ndarray) -> None:
-        """`gradient` is the loss's, by the logarithm of the step size. One that overflowed is skipped."""
-        if not np.isfinite(gradient).all():
-            return
-        gradient = gradient.astype(np.float64).reshape(np.shape(self._log))
-        self._updates += 1
-        self._mean = _FIRST_DECAY * self._mean + (1 - _FIRST_DECAY) * gradient
-        self._square = _SECOND_DECAY * self._square + (1 - _SECOND_DECAY) * gradient**2
-        mean = self._mean / (1 - _FIRST_DECAY**self._updates)
-        size = np.sqrt(self._square / (1 - _SECOND_DECAY**self._updates))
-        # The rate decays, since a step size that keeps moving keeps changing how the weights round.
-        rate = _RATE / (1 + self._updates / _RATE_HALVED_AFTER)
-        self._log = np.clip(self._log - rate * mean / (size + 1e-30), np.log(_LEAST_GAIN), np.log(_MOST_GAIN))
-
-    def to_json(self) -> dict[str, Any]:
-        return {"arrays": np.stack([self._log, self._mean, self._square]).tolist(), "updates": self._updates}
+    log: Array
+    mean: Array
+    square: Array
+    updates: Array
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> LearnedGain:
-        gain = cls()
-        gain._log, gain._mean, gain._square = np.array(data["arrays"], np.float64)
-        gain._updates = data["updates"]
-        return gain
+    def of(cls, initial: Array) -> LearnedGain:
+        xp = namespace(initial)
+        log = xp.log(xp.astype(initial, np.float64))
+        return cls(log, *(xp.zeros_like(log) for _ in range(3)))
+
+    @property
+    def value(self) -> Array:
+        xp = namespace(self.log)
+        return xp.astype(xp.exp(self.log), np.float32)
+
+    def update(self, gradient: Array, counts: Array = True) -> None:
+        """`gradient` is the loss's, by the logarithm of the step size. One that overflowed anywhere is skipped."""
+        xp = namespace(gradient)
+        counts = xp.isfinite(gradient).all() & counts
+        gradient = xp.astype(xp.where(counts, gradient, 0.0), np.float64)
+        updates = self.updates + 1
+        mean = _FIRST_DECAY * self.mean + (1 - _FIRST_DECAY) * gradient
+        square = _SECOND_DECAY * self.square + (1 - _SECOND_DECAY) * gradient**2
+        size = xp.sqrt(square / (1 - _SECOND_DECAY**updates))
+        # The rate decays, since a step size that keeps moving keeps changing how the weights round.
+        rate = _RATE / (1 + updates / _RATE_HALVED_AFTER)
+        log = self.log - rate * (mean / (1 - _FIRST_DECAY**updates)) / (size + 1e-30)
+        log = log.clip(math.log(_LEAST_GAIN), math.log(_MOST_GAIN))
+        pairs = (log, self.log), (mean, self.mean), (square, self.square), (updates, self.updates)
+        self.log, self.mean, self.square, self.updates = (xp.where(counts, *pair) for pair in pairs)

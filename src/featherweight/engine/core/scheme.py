@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from featherweight.engine.core.arrays import Array, namespace
 from featherweight.engine.core.errors import InputError
 
 Granularity = Literal["tensor", "channel", "group"]
@@ -20,6 +22,12 @@ _OUTERMOST = 0.9677083
 _QUANTILES = np.concatenate([np.linspace(1 - _OUTERMOST, 0.5, 8), np.linspace(0.5, _OUTERMOST, 9)[1:]])
 _NF4 = (np.array([NormalDist().inv_cdf(x) for x in _QUANTILES]) / NormalDist().inv_cdf(_OUTERMOST)).astype(np.float32)
 _NF4_BOUNDS, _NF4_ZERO = (_NF4[1:] + _NF4[:-1]) / 2, 7
+
+
+@cache
+def _table(name: str, xp: Any) -> Array:
+    """Of NF4, sent to each device once."""
+    return xp.asarray(_NF4 if name == "levels" else _NF4_BOUNDS)
 
 
 @dataclass(frozen=True)
@@ -61,33 +69,36 @@ class Scheme:
         """As a scheme for weights; any other is good for storing them only."""
         return self.signed and self.symmetric and self.granularity != "group"
 
-    def grid(self, low: np.ndarray | float, high: np.ndarray | float) -> Grid:
+    def grid(self, low: Array | float, high: Array | float) -> Grid:
         """The finest grid that covers [low, high] and holds zero exactly."""
-        low, high = np.minimum(low, 0.0, dtype=np.float64), np.maximum(high, 0.0, dtype=np.float64)
+        xp = namespace(high)
+        low, high = xp.minimum(xp.astype(low, np.float64), 0.0), xp.maximum(xp.astype(high, np.float64), 0.0)
         if self.normal_float:
-            scale = np.maximum(high, -low)
-            zero_point = np.full(scale.shape, _NF4_ZERO)
+            scale = xp.maximum(high, -low)
+            zero_point = xp.full_like(scale, _NF4_ZERO)
         elif self.symmetric:
             middle = 0 if self.signed else 2 ** (self.bits - 1)
-            scale = np.maximum(high / (self.highest - middle), low / (self.lowest - middle))
-            zero_point = np.full(scale.shape, middle)
+            scale = xp.maximum(high / (self.highest - middle), low / (self.lowest - middle))
+            zero_point = xp.full_like(scale, middle)
         else:
             scale = (high - low) / (self.highest - self.lowest)
-            zero_point = np.rint(self.lowest - low / np.maximum(scale, SMALLEST_SCALE))
-        scale = np.maximum(scale, SMALLEST_SCALE)
-        return Grid(self, np.asarray(scale, np.float32), np.asarray(zero_point, self.dtype))
+            zero_point = xp.rint(self.lowest - low / xp.maximum(scale, SMALLEST_SCALE))
+        scale = xp.maximum(scale, SMALLEST_SCALE)
+        return Grid(self, xp.astype(scale, np.float32), xp.astype(zero_point, self.dtype))
 
-    def nearest(self, steps: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+    def nearest(self, steps: Array, zero_point: Array) -> Array:
         """The integers, as floats, for values that were divided by their scale."""
+        xp = namespace(steps)
         if self.normal_float:
-            return np.searchsorted(_NF4_BOUNDS, steps).astype(np.float32)
-        return np.minimum(np.maximum(np.rint(steps) + zero_point, self.lowest), self.highest)
+            return xp.astype(xp.searchsorted(_table("bounds", xp), steps), np.float32)
+        return xp.minimum(xp.maximum(xp.rint(steps) + zero_point, self.lowest), self.highest)
 
-    def steps(self, integers: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+    def steps(self, integers: Array, zero_point: Array) -> Array:
         """What the integers stand for, in units of their scale."""
+        xp = namespace(integers)
         if self.normal_float:
-            return _NF4[integers.astype(np.intp)]
-        return integers.astype(np.float32, copy=False) - zero_point
+            return _table("levels", xp)[xp.astype(integers, np.intp)]
+        return xp.astype(integers, np.float32) - zero_point
 
     def largest(self, matrix: np.ndarray) -> np.ndarray:
         """The maximum of each set of weights that share a scale, broadcastable to `matrix` [..., channel, weight]."""
@@ -109,7 +120,7 @@ class Grid:
     zero_point: np.ndarray
 
     def quantize(self, values: np.ndarray) -> np.ndarray:
-        return self.scheme.nearest(values / self.scale, self.zero_point).astype(self.scheme.dtype)
+        return namespace(values).astype(self.scheme.nearest(values / self.scale, self.zero_point), self.scheme.dtype)
 
     def dequantize(self, integers: np.ndarray) -> np.ndarray:
         return self.scheme.steps(integers, self.zero_point) * self.scale

@@ -118,7 +118,7 @@ def test_dropout_does_not_widen_a_range():
         def __init__(self):
             super().__init__(nn.Hardtanh(), nn.Dropout(0.75), nn.Linear(512, 4))
 
-    assert simulation(prepared(Dropping)).ranges["2:in"].high == pytest.approx(1)
+    assert simulation(prepared(Dropping)).state()["ranges"]["2:in"][1] == pytest.approx(1)
 
 
 def test_a_delay_trains_in_float():
@@ -161,8 +161,8 @@ def test_learned_steps_start_at_the_least_error_and_move():
     plain, learned = (sqnr(expected, answers(manager.model, inputs)) for manager in managers)
     assert learned > plain + 0.2
     train(model.train(), managers[1].callbacks, [inputs] * 2)
-    gains = simulation(managers[1]).gains
-    assert len(gains) == 3 and all((gain.value != 1).any() for gain in gains.values())
+    tables = simulation(managers[1]).tables
+    assert len(tables.shapes) == 3 and all((tables.gain(name) != 1).any() for name in tables.shapes)
 
 
 class Checkpointed(Residual):

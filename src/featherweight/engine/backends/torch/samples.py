@@ -48,10 +48,10 @@ def rows_in(call: Call) -> int:
     return next((len(tensor) for tensor in call.tensors if tensor.dim()), 1)
 
 
-def kept(call: Call) -> Call:
-    """Loaders reuse their buffers."""
+def kept(call: Call, device: str | None = "cpu") -> Call:
+    """Loaders reuse their buffers. Without a device, the copies stay where the tensors are."""
     with torch.inference_mode(False):
-        return call.map(lambda tensor: tensor.detach().to("cpu", copy=True))
+        return call.map(lambda tensor: tensor.detach().to(device, copy=True))
 
 
 @contextmanager

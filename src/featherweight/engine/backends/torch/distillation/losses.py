@@ -53,6 +53,7 @@ def _weighted(probabilities: torch.Tensor, values: torch.Tensor) -> torch.Tensor
 
 
 def _log_probabilities(values: torch.Tensor) -> torch.Tensor:
-    if ((values.sum(-1) - 1).abs() <= _SUM_TOLERANCE).all() and (values >= 0).all():
-        return values.clamp(min=_LEAST_PROBABILITY).log()
-    return values.log_softmax(-1)
+    are_probabilities = ((values.sum(-1) - 1).abs() <= _SUM_TOLERANCE).all() & (values >= 0).all()
+    if not values.is_cpu:  # computing both costs less than waiting for the device
+        return torch.where(are_probabilities, values.clamp(min=_LEAST_PROBABILITY).log(), values.log_softmax(-1))
+    return values.clamp(min=_LEAST_PROBABILITY).log() if are_probabilities else values.log_softmax(-1)

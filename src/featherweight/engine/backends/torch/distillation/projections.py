@@ -8,7 +8,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_map_only
 
+from featherweight.engine.backends.torch.ranks.pool import Pool
+from featherweight.engine.backends.torch.ranks.team import Team
 from featherweight.engine.core.errors import InputError
 
 _DEFAULT_RATE = 0.0001
@@ -26,7 +29,11 @@ class Projections:
 
     def clear(self) -> None:
         self._maps: dict[str, _Projection] = {}
-        self._scale: Any = 0.0
+        self._scale: Any = None
+        self._pool, self._has_news = Pool(), False
+        self.is_needed = False
+        """Whether any features have differed in size. If none has on any rank, only the first step has a collective."""
+        self._has_met = self._is_shared = False
 
     def apply(self, key: str, student: torch.Tensor, teacher: torch.Tensor, names: str) -> torch.Tensor:
         """The student's feature in the teacher's shape. `names` describes the two for an error."""
@@ -39,13 +46,13 @@ class Projections:
                 f"{shapes} A projection bridges one axis only. Map other layers, or give a side a function that "
                 'pools or reshapes its output: ("layer", function).'
             )
-        axis = axes[0]
+        axis, self.is_needed = axes[0], True
         student, teacher = student.movedim(axis, -1), teacher.movedim(axis, -1)
         if (projection := self._maps.get(key)) is None:
             projection = _Projection(axis, _fitted(student.detach(), teacher), self._recipe)
             # Neither a validation batch nor one that overflowed may set the start.
             if torch.is_grad_enabled() and all(x.isfinite().all() for x in projection.parameters):
-                self._maps[key] = projection
+                self._maps[key], self._has_news = projection, True
         weight = projection.parameters[0]
         if (projection.axis, *weight.shape) != (axis, teacher.shape[-1], student.shape[-1]):
             raise InputError(
@@ -61,30 +68,71 @@ class Projections:
         if self._maps and loss.requires_grad:
             loss.register_hook(self._add_scale)
 
-    def step(self) -> None:
-        """On the mean gradient of the batches since the last step."""
-        scale, self._scale = float(self._scale), 0.0
-        for projection in self._maps.values() if scale else ():
-            gradients = [x.grad.div_(scale) for x in projection.parameters if x.grad is not None]
-            if all(gradient.isfinite().all() for gradient in gradients):
-                projection.optimizer.step()
-            projection.optimizer.zero_grad()
+    def step(self, team: Team | None, device: torch.device) -> None:
+        """On the mean gradient of all ranks' batches since the last step."""
+        if team and (self._is_shared or not self._has_met):
+            self._add_up(team, device)
+        scale, self._scale = self._scale, None
+        if scale is None or (torch.as_tensor(scale).is_cpu and not scale):
+            return
+        for projection in self._maps.values():
+            projection.step(scale)
 
     def state(self) -> dict[str, Any]:
-        return {"scale": float(self._scale), "maps": {key: x.state() for key, x in self._maps.items()}}
+        scale = 0.0 if self._scale is None else float(self._scale)
+        return {"scale": scale, "maps": {key: x.state() for key, x in self._maps.items()}}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._maps = {key: _Projection.restored(x, self._recipe) for key, x in state["maps"].items()}
-        self._scale = state["scale"]
+        self._scale, self._has_news = state["scale"] or None, True
+        self.is_needed |= bool(self._maps)
+
+    def _add_up(self, team: Team, device: torch.device) -> None:
+        def parameters() -> list[torch.Tensor]:
+            return [x for projection in self._maps.values() for x in projection.parameters]
+
+        def pack() -> torch.Tensor:
+            scale = torch.zeros(1, device=device) + (0 if self._scale is None else self._scale)
+            gradients = (torch.zeros_like(x) if x.grad is None else x.grad for x in parameters())
+            return torch.cat([scale, *(x.flatten().to(scale) for x in gradients)])
+
+        total = self._pool.sum(team, pack, self._agree, has_news=self._has_news)
+        self._scale, *gradients = total.split([1, *(x.numel() for x in parameters())])
+        for parameter, gradient in zip(parameters(), gradients, strict=True):
+            parameter.grad = gradient.view_as(parameter).to(parameter)
+
+    def _agree(self, team: Team) -> None:
+        """Each rank has fitted its maps to a batch of its own. The first that has a map gives it to the others."""
+        own = tree_map_only(torch.Tensor, torch.Tensor.cpu, self.state()["maps"])
+        found, maps = team.gather((self.is_needed, own)), {}
+        for key, state in ((key, state) for _, states in found for key, state in states.items() if key not in maps):
+            mine = self._maps[key].parameters if key in self._maps else None
+            gradients = [x.grad for x in mine] if mine else [None, None]
+            maps[key] = _Projection.restored(state | {"gradients": gradients}, self._recipe, mine[0] if mine else None)
+        self._maps, self._has_news, self._has_met = maps, False, True
+        self._is_shared = any(is_needed for is_needed, _ in found)
 
     def _add_scale(self, gradient: torch.Tensor) -> None:
-        self._scale = self._scale + gradient.detach()
+        self._scale = gradient.detach() + (0 if self._scale is None else self._scale)
 
 
 class _Projection:
     def __init__(self, axis: int, values: list[torch.Tensor], recipe: Mapping[str, Mapping[str, Any]]) -> None:
         self.axis, self.parameters = axis, [x.detach().clone().requires_grad_() for x in values]
         self.optimizer = make_optimizer(recipe, self.parameters)
+
+    def step(self, scale: Any) -> None:
+        """A gradient that is not finite is skipped. On a GPU, where looking would mean waiting, it counts as zero."""
+        gradients = [
+            x.grad.div_(scale.to(x) if torch.is_tensor(scale) else scale) for x in self.parameters if x.grad is not None
+        ]
+        if gradients:
+            is_finite = torch.stack([gradient.isfinite().all() for gradient in gradients]).all()
+            for gradient in () if is_finite.is_cpu else gradients:
+                gradient.masked_fill_(~is_finite, 0)
+            if not is_finite.is_cpu or is_finite:
+                self.optimizer.step()
+        self.optimizer.zero_grad()
 
     def state(self) -> dict[str, Any]:
         state = {

@@ -34,7 +34,9 @@ class Relay:
         if not alike or not recomputed.requires_grad:
             return
         # Blocks are recomputed in reverse, so only the values tell a layer's calls apart.
-        index = min(alike, key=lambda x: (waiting[x][0] - recomputed.detach()).float().abs().sum().item())
+        index = alike[0]
+        if len(alike) > 1:
+            index = min(alike, key=lambda x: (waiting[x][0] - recomputed.detach()).float().abs().sum().item())
         # At once, since an in-place operation on a view would drop a tensor hook.
         with torch.autocast(recomputed.device.type, enabled=False):
             torch.autograd.backward(recomputed, waiting.pop(index)[1], retain_graph=True)

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from featherweight.engine.backends.torch.distillation.outputs import main_tensor, nearest, select
+from featherweight.engine.backends.torch.names import without_wrappers
 from featherweight.engine.core.errors import InputError
 
 # What DataParallel, DistributedDataParallel and torch.compile put before a model's own names.
@@ -38,10 +39,11 @@ class Tap:
                 "Pass a plain torch.nn.Module, or distil its logits."
             )
         layers = dict(root.named_modules(remove_duplicate=False))
-        layer = next((layers[x + self.layer] for x in _PREFIXES if x + self.layer in layers), None)
+        names = (x + name for name in (self.layer, without_wrappers(root, self.layer)) for x in _PREFIXES)
+        layer = next((layers[name] for name in names if name in layers), None)
         if layer is None:
-            names = nearest(self.layer, filter(None, layers)) or '"", which is the whole model'
-            raise InputError(f"The {self.role} has no layer {self.layer!r}. The nearest names are {names}.")
+            known = nearest(self.layer, filter(None, layers)) or '"", which is the whole model'
+            raise InputError(f"The {self.role} has no layer {self.layer!r}. The nearest names are {known}.")
         if type(layer) in (nn.ModuleList, nn.ModuleDict):
             inside = ", ".join(repr(f"{self.layer}.{name}") for name, _ in list(layer.named_children())[:3])
             raise InputError(f"In layer_mappings, {self} is a container, which never runs. Name one of {inside}.")

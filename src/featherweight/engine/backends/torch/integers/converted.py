@@ -16,6 +16,7 @@ from featherweight.engine.backends.torch.integers.integer_walk import IntegerWal
 from featherweight.engine.backends.torch.integers.integer_weight import IntegerWeight, as_parameter
 from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
 from featherweight.engine.backends.torch.integers.rounded import ARRAYS, Rounded
+from featherweight.engine.backends.torch.ranks.sharding import require_whole
 from featherweight.engine.backends.torch.walking.attachment import Controller, check_module, clone, controller_of
 from featherweight.engine.backends.torch.walking.layout import Layout
 from featherweight.engine.backends.torch.walking.sites import Site, standard_sites
@@ -163,6 +164,7 @@ def require_float(module: object) -> None:
 def require_weights(module: nn.Module) -> None:
     """Before any long work. Only a pass can show whether they are used by layers."""
     require_float(module)
+    require_whole(module, "Quantization")
     if not any(nn.parameter.is_lazy(weight) or weight.dim() >= 2 for weight in module.parameters()):
         raise InputError(
             f"The model has nothing to quantize: {type(module).__name__} holds no weight matrix or kernel."

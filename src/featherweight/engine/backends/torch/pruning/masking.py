@@ -24,6 +24,10 @@ class Masking:
         size = sum(mask.numel() for mask in self.masks.values())
         return (size - sum(int(mask.count_nonzero()) for mask in self.masks.values())) / max(1, size)
 
+    @property
+    def parameters(self) -> list[torch.Tensor]:
+        return [x for weight in self.weights.values() for x in weight.parameters]
+
     def of(self, weight: Weight) -> torch.Tensor:
         """The mask follows its weight to another device."""
         self.masks[weight.name] = self.masks[weight.name].to(weight.parameters[0].device)

@@ -16,7 +16,9 @@ from featherweight.engine.backends.torch.pruning.blocks import Blocks, Tiles, ma
 from featherweight.engine.backends.torch.pruning.criteria import Criterion
 from featherweight.engine.backends.torch.pruning.layers import Selection, Warn
 from featherweight.engine.backends.torch.pruning.masking import Masking
+from featherweight.engine.backends.torch.pruning.pooling import pooled
 from featherweight.engine.backends.torch.pruning.weights import Weight
+from featherweight.engine.backends.torch.ranks.peers import Peers
 from featherweight.engine.core.channels import ChannelGroup
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.masks import Limits, choose, sparsity_of
@@ -42,6 +44,8 @@ class Pruner:
         self, root: nn.Module, layers: Sequence[Weight], criterion: Criterion, policy: Policy, warn: Warn
     ) -> None:
         self.root, self.criterion, self.policy, self._layers, self._warn = root, criterion, policy, layers, warn
+        self.peers = Peers(root, None)
+        """Its driver puts those here that it has found."""
         self.spans_layers = policy.coupled or policy.pattern.heads
         self._groups: list[ChannelGroup] | None = None
         self.sets: Sequence[Blocks] = [] if self.spans_layers else self._tiles()
@@ -78,7 +82,8 @@ class Pruner:
         self._use(coupling.pick_groups(self.root, groups, policy.pattern, self._layers, policy.selection))
 
     def see_calls(self, calls: Iterable[Call]) -> None:
-        self.criterion.see_calls(self.root, list(self.masking.weights.values()), calls)
+        with pooled(self.criterion, self.peers.team, self.root):
+            self.criterion.see_calls(self.root, list(self.masking.weights.values()), calls)
 
     @torch.no_grad()
     def see_gradients(self) -> bool:
@@ -105,8 +110,12 @@ class Pruner:
             if parts_left > 1:
                 masks = {name: _part(masking.of(weights[name]), goal[name], scores[name], parts_left) for name in goal}
                 self._goal = goal
+            # The ranks' scores are alike, but unlike devices may break their ties in other ways.
+            self.peers.agree([*map(torch.from_numpy, self._pruned), *masks.values(), *self._goal.values()])
             for name, mask in masks.items():
                 self.criterion.repair(weights[name], mask.to(scores[name].device))
+            if self.criterion.reads_calls:
+                self.peers.agree(masking.parameters)
             masking.set(masks)
             masking.zero()
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.pruning.pruner import Pruner
+from featherweight.engine.backends.torch.ranks.team import Team
 from featherweight.engine.core.masks import TOLERANCE
 from featherweight.engine.core.sparsity_schedule import Schedule, Update
 
@@ -32,6 +33,14 @@ class Driver:
     @property
     def sparsity(self) -> float:
         return self.pruner.sparsity
+
+    def meet(self, team: Team) -> None:
+        """Takes the first rank's masks and weights, since each may have pruned before it knew of the others."""
+        state = team.from_first(None if team.rank else self.pruner.state())
+        if team.rank:
+            self.pruner.restore(state)
+        if not all(mask.all() for mask in state["masks"].values()):
+            team.broadcast(self.pruner.masking.parameters)
 
 
 class ScheduledPruner(Driver):
@@ -146,6 +155,12 @@ class ScheduledPruner(Driver):
             self.next = None
         elif self.schedule:
             self.next = self.schedule.next_update(min(state["next"], self.schedule.last.step))
+
+    def meet(self, team: Team) -> None:
+        """The first rank may be the only one that has loaded a checkpoint."""
+        self.step, self.next = team.from_first((self.step, self.next))
+        self._frozen = self._frozen if self.next else []
+        super().meet(team)
 
     @property
     def _is_waiting(self) -> bool:

@@ -15,37 +15,46 @@ from featherweight.engine.core.scheme import SMALLEST_SCALE, Scheme
 
 # Takes the loss's gradient by the logarithm of a step size.
 Learner = Callable[[torch.Tensor], None]
+# A tensor without axes on a GPU, whose value the host does not know.
+Number = float | torch.Tensor
 
 _GAINS = [0.9**power for power in range(12)]
 _LEARNED_FROM = 2**19
 
 
-def levels(values: torch.Tensor, scale: float, zero_point: int) -> torch.Tensor:
+def levels(values: torch.Tensor, scale: Number, zero_point: Number) -> torch.Tensor:
     """The uint8 integers less the zero point, as floats."""
-    return (values.float() * (1 / scale)).clamp_(-zero_point, 255 - zero_point).round_()
+    return (values.float() * (1 / scale)).clamp_(-zero_point, 255 - zero_point).round_()  # type: ignore[arg-type]
 
 
 def fake_activation(
-    values: torch.Tensor, scale: float, zero_point: int, *, shared: bool, learner: Learner | None = None
+    values: torch.Tensor, scale: Number, zero_point: Number, *, shared: bool, learner: Learner | None = None
 ) -> torch.Tensor:
     """`shared` says that the user's code gets the result, and may overwrite it. If not, it has `values`."""
+    scale, zero_point = _beside(values, scale), _beside(values, zero_point)
     if values.requires_grad and torch.is_grad_enabled():
         return _Activation.apply(values, scale, zero_point, shared, learner)
     return levels(values, scale, zero_point).mul_(scale).to(values.dtype)
 
 
-def fake_relu(values: torch.Tensor, scale: float, *, in_place: bool, learner: Learner | None = None) -> torch.Tensor:
+def fake_relu(values: torch.Tensor, scale: Number, *, in_place: bool, learner: Learner | None = None) -> torch.Tensor:
     """A quantizer that starts at zero does the work of the ReLU before it, which saves most of its own cost."""
-    return _Relu.apply(values, scale, in_place, learner)
+    return _Relu.apply(values, _beside(values, scale), in_place, learner)
+
+
+def _beside(values: torch.Tensor, number: Number) -> Number:
+    """A model may lie on several devices."""
+    return number.to(values.device) if isinstance(number, torch.Tensor) else number
 
 
 class _Activation(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Any, scale: float, zero_point: int, shared: bool, learner: Learner | None) -> Any:
+    def forward(ctx: Any, values: Any, scale: Number, zero_point: Number, shared: bool, learner: Learner | None) -> Any:
         rounded = levels(values, scale, zero_point).mul_(scale).to(values.dtype)
         # From the rounded values alone, the two end levels cannot be told from what was clipped to them.
         margin = 0.5 if shared else -0.5
-        low = -(zero_point + margin) * scale if zero_point else -math.inf
+        low = -(zero_point + margin) * scale
+        low = low.where(zero_point > 0, -math.inf) if torch.is_tensor(low) else low if zero_point else -math.inf
         ctx.bounds, ctx.learner = (low, (255 - zero_point + margin) * scale), learner
         _save(ctx, _sample(values), rounded, values if shared else rounded)
         return rounded
@@ -57,7 +66,7 @@ class _Activation(torch.autograd.Function):
 
 class _Relu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Any, scale: float, in_place: bool, learner: Learner | None) -> Any:
+    def forward(ctx: Any, values: Any, scale: Number, in_place: bool, learner: Learner | None) -> Any:
         exact = _sample(values).clone() if learner else None
         if in_place and values.dtype == torch.float32:
             rounded = values.mul_(1 / scale).clamp_(0, 255).round_().mul_(scale)
@@ -80,7 +89,7 @@ def _save(ctx: Any, exact: torch.Tensor | None, rounded: torch.Tensor, witness: 
     if not ctx.learner:
         ctx.save_for_backward(witness)
         return
-    unclipped = torch.ops.aten.hardtanh_backward(exact, _sample(witness), *ctx.bounds)
+    unclipped = _within(exact, _sample(witness), *ctx.bounds)
     ctx.save_for_backward(witness, _sample(rounded) - unclipped)
 
 
@@ -88,7 +97,14 @@ def _passed(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
     witness, *derivative = ctx.saved_tensors
     if ctx.learner:
         ctx.learner((_sample(gradient.detach()) * derivative[0]).sum(dtype=torch.float32))
-    return torch.ops.aten.hardtanh_backward(gradient, witness, *ctx.bounds)
+    return _within(gradient, witness, *ctx.bounds)
+
+
+def _within(values: Any, witness: torch.Tensor, low: Number, high: Number) -> torch.Tensor:
+    """Zero where the witness is not between the bounds."""
+    if isinstance(high, torch.Tensor):  # the fused kernel takes only numbers
+        return values.masked_fill((witness <= low) | (witness >= high), 0)
+    return torch.ops.aten.hardtanh_backward(values, witness, low, high)
 
 
 def _sample(values: torch.Tensor) -> torch.Tensor:

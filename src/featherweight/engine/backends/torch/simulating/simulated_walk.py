@@ -19,7 +19,6 @@ from featherweight.engine.backends.torch.walking.operators import Function, Prod
 from featherweight.engine.backends.torch.walking.recording import RecordingWalk
 from featherweight.engine.backends.torch.walking.sites import Site
 from featherweight.engine.backends.torch.walking.walk import Link, Variable
-from featherweight.engine.core.ranges import LearnedGain
 
 if TYPE_CHECKING:
     from featherweight.engine.backends.torch.simulating.simulation import Simulation
@@ -41,7 +40,7 @@ class SimulatedWalk(RecordingWalk):
         self._learns = schedule.method == "learned" and trains and schedule.moves_ranges(step)
         self._watches = trains
         self._moving = set(self._wiring.placement.quantizer.values()) if schedule.moves_ranges(step) else set()
-        self._extremes: dict[str, torch.Tensor] = {}
+        self._reaches: dict[str, torch.Tensor] = {}
         self._weights: dict[tuple[str, Layout, LayerProgram], FakeWeights] = {}
 
     @contextmanager
@@ -56,13 +55,8 @@ class SimulatedWalk(RecordingWalk):
 
     def finish(self, result: Any) -> None:
         super().finish(result)
-        if not self._watches:
-            return
-        # One transfer for the whole pass, since each would make a GPU wait.
-        pairs = list(self._extremes.values())
-        found = torch.stack([pair.to(pairs[0].device) for pair in pairs]).tolist() if pairs else []
-        extremes = dict(zip(self._extremes, found, strict=True))
-        self._simulation.observe(self.seen, extremes, result, whole_model=self._whole_model)
+        if self._watches:
+            self._simulation.observe(self.seen, self._reaches, result, whole_model=self._whole_model)
 
     def __torch_function__(
         self, function: Function, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -92,13 +86,14 @@ class SimulatedWalk(RecordingWalk):
         rounding = partial(FakeWeights, weight, site.layout, layer.scheme, layer.limit_pairs)
         if site.storage != site.layout:
             return rounding().attach(weight)
-        gains, gain_key, key = self._simulation.gains, weight_gain_key(site, layer), (site.source, site.layout, layer)
+        tables, gain_key, key = self._simulation.tables, weight_gain_key(site, layer), (site.source, site.layout, layer)
         # With 8 bits there is nothing to gain by clipping, and the limit on pairs sets the step.
-        if self._learns and layer.scheme.bits < 8 and gain_key not in gains:
-            gains[gain_key] = LearnedGain(rounding().least_error_gain().cpu().numpy())
+        if self._learns and layer.scheme.bits < 8 and gain_key not in tables.shapes:
+            tables.add_gain(gain_key, rounding().least_error_gain())
+            self._simulation.has_news = True
         if key not in self._weights or not isinstance(weight, torch.nn.Parameter):
-            gain = torch.from_numpy(gains[gain_key].value).to(weight.device) if gain_key in gains else None
-            self._weights[key] = rounding(gain)
+            gain = tables.gain(gain_key)
+            self._weights[key] = rounding(None if gain is None else torch.as_tensor(gain).to(weight.device))
         return self._weights[key].attach(weight, self._learner(gain_key))
 
     def run_link(self, link: Link) -> torch.Tensor:
@@ -110,7 +105,7 @@ class SimulatedWalk(RecordingWalk):
         }
         has_own_range = is_known and wiring.output_quantizer(name) == name
         quantizer = self._quantizers.get(name) if has_own_range and self._quantizes else None
-        if quantizer and not quantizer.zero_point and operation.name == "relu":
+        if quantizer and operation.name == "relu":  # whose range starts at zero
             values, scale = link.variables[0], quantizer.scale * link.gain
             self._watch(name, values, link.gain, from_zero=True)
             return fake_relu(values, scale, in_place=operation.target is not None, learner=self._learner(name))
@@ -148,17 +143,16 @@ class SimulatedWalk(RecordingWalk):
 
     def _watch(self, name: str, values: torch.Tensor, gain: float, *, from_zero: bool = False) -> None:
         """Any tensor is watched once, since a later placement may want its range."""
-        is_wanted = name in self._moving or name not in self._simulation.ranges
-        if self._watches and is_wanted and name not in self._extremes and values.numel():
+        is_wanted = name in self._moving or name not in self._simulation.tables.rows
+        if self._watches and is_wanted and name not in self._reaches and values.numel():
             values = values.detach()
             high = values.amax()
-            extremes = [torch.zeros_like(high), high.clamp(min=0)] if from_zero else [values.amin(), high]
-            self._extremes[name] = torch.stack(extremes).float() / gain
+            reach = [torch.zeros_like(high), high.clamp(min=0)] if from_zero else [-values.amin(), high]
+            self._reaches[name] = torch.stack(reach).float() / gain
 
     def _learner(self, name: str) -> Learner | None:
         return partial(_accumulate, self._simulation, name) if self._learns else None
 
 
 def _accumulate(simulation: Simulation, name: str, gradient: torch.Tensor) -> None:
-    earlier = simulation.gradients.get(name)
-    simulation.gradients[name] = gradient if earlier is None else earlier + gradient
+    simulation.observed.add_gradient(name, gradient)

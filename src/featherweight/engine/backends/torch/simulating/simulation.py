@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import logging
-import math
 from collections.abc import Callable
-from dataclasses import asdict, astuple, replace
-from typing import Any, Literal
+from dataclasses import asdict, replace
+from typing import Any
 
-import numpy as np
 import torch
 
-from featherweight.engine.backends.torch.calls import tensors_in
+from featherweight.engine.backends.torch.arrays import device_of, is_host
 from featherweight.engine.backends.torch.integers.converted import convert
 from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
 from featherweight.engine.backends.torch.integers.rounded import Rounded
+from featherweight.engine.backends.torch.ranks.peers import Peers
+from featherweight.engine.backends.torch.ranks.pool import Pool
+from featherweight.engine.backends.torch.ranks.team import Team
+from featherweight.engine.backends.torch.simulating.observations import Observations, not_finite, take_in
 from featherweight.engine.backends.torch.simulating.simulated_walk import SimulatedWalk, weight_gain_key
+from featherweight.engine.backends.torch.simulating.steps import StepGuesser
+from featherweight.engine.backends.torch.simulating.tables import Tables
 from featherweight.engine.backends.torch.walking.attachment import Controller
 from featherweight.engine.backends.torch.walking.flow import Flow, Wiring
 from featherweight.engine.backends.torch.walking.sites import Site
@@ -23,9 +28,8 @@ from featherweight.engine.backends.torch.walking.walk import repeated
 from featherweight.engine.core.errors import InputError, OrderError, require_version
 from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.plan import Quantizer
-from featherweight.engine.core.ranges import LearnedGain, MovingRange, Schedule
+from featherweight.engine.core.ranges import Schedule
 from featherweight.engine.core.recipe import LayerChoice
-from featherweight.engine.core.scheme import activation_grid, activation_scheme
 from featherweight.engine.core.target import Target
 
 STATE_VERSION = 1
@@ -44,22 +48,20 @@ class Simulation(Controller):
     def __init__(
         self, root: torch.nn.Module, choose: Callable[[Layer], LayerChoice], schedule: Schedule, target: Target
     ) -> None:
+        self.peers = Peers(root, "Quantization-aware training")
         super().__init__(root)
         self.schedule, self._choose, self._target = schedule, choose, target
         self.is_on = self.is_in_step = False
         self.step = 0
         self.flow, self.wiring = Flow(), Wiring()
-        self.ranges: dict[str, MovingRange] = {}
-        self.gains: dict[str, LearnedGain] = {}
-        self.gradients: dict[str, torch.Tensor] = {}
+        self.tables, self.observed = Tables({}, {}), Observations()
         self.quantizers: dict[str, Quantizer] = {}
+        self.has_news = False
+        """Whether the flow or the tables have changed on this rank alone."""
         self._choices: dict[str, LayerChoice] = {}
         self._repeated: set[str] = set()
         self._next_wiring: Wiring | None = None
-        self._extremes: dict[str, tuple[float, float]] = {}
-        self._is_driven = False
-        self._first_entry: torch.nn.Module | None = None
-        self._backward: Literal["none", "awaited", "done"] = "none"
+        self._steps, self._pool = StepGuesser(self.peers, self._advance), Pool()
 
     def choice(self, site: Site) -> LayerChoice:
         if site.name not in self._choices:
@@ -77,50 +79,51 @@ class Simulation(Controller):
             return None
         trains = entry.training or (self.is_in_step and torch.is_grad_enabled())
         if torch._C._current_graph_task_id() != -1:  # a checkpoint around the module is being recomputed
-            self._backward = "done"
+            self._steps.see_backward()
             return SimulatedWalk(self, entry, trains=trains).fork()
         if torch.compiler.is_exporting():
             return SimulatedWalk(self, entry, trains=False)
-        if self._backward == "done" or (self._backward == "none" and (entry is self._first_entry or not trains)):
-            self._count_step()
-        if trains and not self._is_driven and self._first_entry is None:
-            self._first_entry = entry
+        self.peers.notice()
+        self._steps.enter(entry, trains=trains)
         return SimulatedWalk(self, entry, trains=trains)
 
     def begin_step(self) -> None:
-        self._count_step()
-        self._is_driven = self.is_in_step = True
+        self._steps.settle()
+        self._steps.is_driven = self.is_in_step = True
 
     def advance(self) -> None:
         """After an optimizer step."""
-        self._is_driven, self.is_in_step = True, False
+        self._steps.is_driven, self.is_in_step = True, False
         self._advance()
 
-    def observe(self, seen: Flow, extremes: dict[str, tuple[float, float]], result: Any, *, whole_model: bool) -> None:
+    def observe(self, seen: Flow, reaches: dict[str, torch.Tensor], result: Any, *, whole_model: bool) -> None:
         """Takes in what a training pass saw. It comes into use with the next step."""
         if self.flow.merge(seen):
-            self._next_wiring = self._placed()
+            self._next_wiring, self.has_news = self._placed(), True
         if whole_model:
             self._require_layers()
-        needed = set((self._next_wiring or self.wiring).placement.quantizer.values())
-        for name in (name for name in extremes if name in needed and not math.isfinite(sum(extremes[name]))):
-            raise InputError(
-                f"The range of {self._describe(name)} is NaN or infinite at step {self.step}. "
-                "Check the batch for NaN, and lower the learning rate if training has diverged."
-            )
-        for name, (low, high) in extremes.items():
-            if math.isfinite(low + high):
-                earlier = self._extremes.get(name, (low, high))
-                self._extremes[name] = min(low, earlier[0]), max(high, earlier[1])
-        if not self._is_driven:
-            for output in (x for x in tensors_in(result) if x.grad_fn):
-                self._backward = "awaited"
-                output.register_hook(lambda _: setattr(self, "_backward", "done"))
+        needed, device = (self._next_wiring or self.wiring).placement.quantizer.values(), device_of(self.root)
+        reaches = {name: reach.to(device) for name, reach in reaches.items()}
+        for name in not_finite(reaches) if is_host(device) else ():  # a GPU leaves them out, without a look
+            if name in needed:
+                raise self._not_finite(name, f"at step {self.step}")
+            del reaches[name]
+        self.observed.add_reaches(reaches)
+        self._steps.leave(result)
+
+    def end(self) -> None:
+        """Leaves every rank with the first one's state. That one waits for no other."""
+        self._steps.settle()
+        self._take_in(None)
+        self.peers.end()
+        board = self.peers.board
+        if board and (state := board.hand_down_bytes(lambda: json.dumps(self.state()).encode())):
+            self.restore(json.loads(state))
 
     def convert(self) -> None:
         """Puts integer weights into the module, and a controller that runs them in the place of this one."""
-        self._count_step()
-        self._take_in()
+        self._steps.settle()
+        self._take_in(None)
         if not self.flow.inputs:
             raise OrderError(
                 "No batch has run through the model in training mode, so its ranges are unknown. "
@@ -130,25 +133,22 @@ class Simulation(Controller):
         if self.schedule.delay and self.step <= self.schedule.delay:
             _logger.warning("Training ended at step %d, within the delay: no step was quantized.", self.step)
         layers = {name: self.layer_program(site) for name, site in self.flow.sites.items()}
+        tables, needed = Tables(**self.tables.to_json()), self.wiring.placement.quantizer.values()
+        for name in (name for name in needed if name in self.tables.rows and name not in tables.rows):
+            raise self._not_finite(name, "at every step")
 
         def rounded(site: Site, weights: torch.Tensor) -> Rounded:
             assert site.storage
-            gain = self.gains.get(weight_gain_key(site, layers[site.name]))
-            return Rounded.nearest(site.name, weights, site.storage, layers[site.name], gain.value if gain else None)
+            gain = tables.gain(weight_gain_key(site, layers[site.name]))
+            return Rounded.nearest(site.name, weights, site.storage, layers[site.name], gain)
 
-        convert(self.root, self.flow.sites.values(), Program(layers, self.wiring, self.quantizers), rounded)
+        convert(self.root, self.flow.sites.values(), Program(layers, self.wiring, self._quantizers(tables)), rounded)
 
     def state(self) -> dict[str, Any]:
         """Plain numbers, text, lists and dicts."""
-        self._count_step()
-        return {
-            "version": STATE_VERSION,
-            "step": self.step,
-            "flow": self.flow.to_json(),
-            "ranges": {name: list(astuple(moving)) for name, moving in self.ranges.items()},
-            "gains": {name: gain.to_json() for name, gain in self.gains.items()},
-            "schedule": asdict(self.schedule),
-        }
+        self._steps.settle()
+        own = {"step": self.step, "flow": self.flow.to_json(), **self.tables.to_json()}
+        return {"version": STATE_VERSION, **own, "schedule": asdict(self.schedule)}
 
     def restore(self, state: dict[str, Any]) -> None:
         require_version("The checkpoint's quantization state", state["version"], STATE_VERSION)
@@ -159,12 +159,11 @@ class Simulation(Controller):
             _logger.warning(
                 "The checkpoint was trained with %s. Training goes on as configured now.", state["schedule"]
             )
-        self.step, self.flow, self.gradients, self._extremes = state["step"], flow, {}, {}
-        self._first_entry, self._backward = None, "none"
-        self.ranges = {name: MovingRange(*fields) for name, fields in state["ranges"].items()}
-        self.gains = {name: LearnedGain.from_json(gain) for name, gain in state["gains"].items()}
+        self.step, self.flow, self.has_news = state["step"], flow, True
+        self.tables, self.observed = Tables(state["ranges"], state["gains"]), Observations()
+        self._steps.reset()
         self._next_wiring = self._placed()
-        self._take_in()
+        self._take_in(None)
 
     def on_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any]) -> None:
         if self.flow.inputs:
@@ -174,44 +173,53 @@ class Simulation(Controller):
         if _STATE_KEY in metadata:
             self.restore(metadata[_STATE_KEY])
 
-    def _count_step(self) -> None:
-        """In a loop without step hooks, a step ends with its backward pass, or else when the module is next entered."""
-        if self._first_entry is not None:
-            self._advance()
-
     def _advance(self) -> None:
-        self._first_entry, self._backward = None, "none"
-        gradients, self.gradients = self.gradients, {}
-        if gradients and self.schedule.moves_ranges(self.step):
-            device = next(iter(gradients.values())).device
-            joined = torch.cat([gradient.reshape(-1).to(device) for gradient in gradients.values()]).cpu().numpy()
-            parts = np.split(joined, np.cumsum([gradient.numel() for gradient in gradients.values()])[:-1])
-            for name, part in zip(gradients, parts, strict=True):
-                self.gains.setdefault(name, LearnedGain()).update(part)
-        self._take_in()
+        self._steps.reset()
+        self._take_in(self.peers.step())
         self.step += 1
 
-    def _take_in(self) -> None:
-        for name, (low, high) in self._extremes.items():
-            if name not in self.ranges or self.schedule.moves_ranges(self.step):
-                self.ranges.setdefault(name, MovingRange()).add(low, high, self.schedule.momentum)
-        self.wiring, self._next_wiring, self._extremes = self._next_wiring or self.wiring, None, {}
-        self._choose_quantizers()
+    def _take_in(self, team: Team | None) -> None:
+        observed, device = self.observed, device_of(self.root)
+        is_new = not observed.fit_into(self.tables)
+        if team:
+            pack = lambda: observed.pack(self.tables, device, team.rank, team.size)  # noqa: E731
+            packed = self._pool.sum(team, pack, self._agree, has_news=self.has_news or is_new)
+        else:
+            self.has_news |= is_new
+            self._add_names(list(observed.reaches), list(observed.gradients))
+            packed = observed.pack(self.tables, device)
+        self.tables.move_to(device)
+        take_in(self.tables, packed, team.size if team else 1, self.schedule, self.step)
+        self.wiring, self._next_wiring, self.observed = self._next_wiring or self.wiring, None, Observations()
+        self.quantizers = self._quantizers(self.tables)
+
+    def _add_names(self, reaches: list[str], gradients: list[str]) -> None:
+        self.tables.add_rows(reaches)
+        for name in gradients:
+            self.tables.add_gain(name)
+
+    def _agree(self, team: Team) -> None:
+        """Every rank takes the first one's state, and what only later ones have seen, such as another branch."""
+        names = [*self.tables.rows, *self.observed.reaches], list(self.observed.gradients)
+        found = team.gather({"step": self.step, "flow": self.flow, "names": names, **self.tables.to_json()})
+        self.step, self.flow, self.has_news, ranges, gains = found[0]["step"], Flow(), False, {}, {}
+        for other in found:
+            self.flow.unsteady |= other["flow"].unsteady
+            self.flow.merge(other["flow"])
+            ranges, gains = other["ranges"] | ranges, other["gains"] | gains
+        self.tables = Tables(ranges, gains)
+        for other in found:
+            self._add_names(*other["names"])
+        self._next_wiring = self._placed()
 
     def _placed(self) -> Wiring:
         self._repeated = repeated(self.flow.sites)
         return self.flow.wiring({name for name, site in self.flow.sites.items() if self.choice(site).mode == "static"})
 
-    def _choose_quantizers(self) -> None:
+    def _quantizers(self, tables: Tables) -> dict[str, Quantizer]:
         sites = self.flow.sites
         symmetric = {self.wiring.input_quantizer(x) for x, site in sites.items() if self.choice(site).symmetric_input}
-        quantizers = {}
-        for name in dict.fromkeys(self.wiring.placement.quantizer.values()):
-            if moving := self.ranges.get(name):
-                gain = float(self.gains[name].value) if name in self.gains else 1.0
-                scheme = activation_scheme(moving.low, name in symmetric)
-                quantizers[name] = Quantizer.of(activation_grid(scheme, gain * moving.low, gain * moving.high))
-        self.quantizers = quantizers
+        return tables.quantizers({name: name in symmetric for name in self.wiring.placement.quantizer.values()})
 
     def _require_layers(self) -> None:
         if not self.flow.sites:
@@ -224,6 +232,9 @@ class Simulation(Controller):
                 "The model has nothing to quantize: op_type_dict and op_name_dict leave every layer in fp32."
             )
 
-    def _describe(self, tensor: str) -> str:
+    def _not_finite(self, tensor: str, when: str) -> InputError:
         reader = next((name for name in self.flow.sites if self.flow.input_of(name) == tensor), None)
-        return f"the input of layer {reader}" if reader else f"the output of {tensor}"
+        return InputError(
+            f"The range of {f'the input of layer {reader}' if reader else f'the output of {tensor}'} is NaN or "
+            f"infinite {when}. Check the batch for NaN, and lower the learning rate if training has diverged."
+        )

@@ -173,6 +173,12 @@ def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
     return module if compiled is None else unwrapped(compiled)
 
 
+def without_ranks(module: Any) -> Any:
+    """Unwrapped only if there is a DistributedDataParallel around it, a call of which is a collective."""
+    inner = module._modules.get("_orig_mod", module) if isinstance(module, torch.nn.Module) else None
+    return unwrapped(module) if isinstance(inner, torch.nn.parallel.DistributedDataParallel) else module
+
+
 def clone(module: torch.nn.Module) -> torch.nn.Module:
     """A deep copy, even if the module holds tensors that it computed, as the older weight_norm does."""
     held = [x for child in module.modules() for x in (*vars(child).values(), *child._buffers.values())]
