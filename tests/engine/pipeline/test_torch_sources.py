@@ -173,9 +173,7 @@ def test_files_that_hold_no_whole_program_are_refused(pt2, tmp_path):
 def test_without_torch_the_pipeline_loads_and_a_pt2_file_names_the_extra(pt2):
     script = "import sys; sys.modules['torch'] = None; import featherweight; featherweight.compress(sys.argv[1], [])"
     run = subprocess.run([sys.executable, "-c", script, pt2], capture_output=True, text=True)
-    assert run.stderr.strip().endswith(
-        f"InputError: {pt2} needs torch. Install with: pip install 'featherweight[torch]'"
-    )
+    assert f"{pt2} needs torch. Add the extra featherweight[torch] with: " in run.stderr.splitlines()[-1]
 
 
 class FourRows(nn.Linear):

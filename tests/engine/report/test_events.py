@@ -44,6 +44,6 @@ def test_a_histogram_counts_every_finite_value(tmp_path, values):
 
 def test_without_tensorboard_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
-    with pytest.raises(InputError, match=r"pip install 'featherweight\[tensorboard\]'"):
+    with pytest.raises(InputError, match=r"featherweight\[tensorboard\] with: .*pip install"):
         EventWriter(tmp_path / "runs")
     assert not (tmp_path / "runs").exists()

@@ -11,8 +11,6 @@ from featherweight.engine.core.recipe import LayerChoice
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.signature import Arrays
 
-INSTALL_TORCH = "Install it with: pip install 'featherweight[torch]'"
-
 
 class NotTrainable(FeatherweightError):
     """The message is a clause that says why."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib.util
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.extras import require
 
 if TYPE_CHECKING:
     from featherweight.engine.backends.torch.exporting.live import LiveModule
@@ -69,5 +69,4 @@ def write_program(program: object, name: str, path: Path) -> None:
 
 
 def _require_torch(what: str) -> None:
-    if missing := [name for name in ("torch", "onnxscript") if not importlib.util.find_spec(name)]:
-        raise InputError(f"{what} needs {' and '.join(missing)}. Install with: pip install 'featherweight[torch]'")
+    require(what, ("torch", "onnxscript"), "torch")

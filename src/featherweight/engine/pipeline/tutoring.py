@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 
-from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.extras import require
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
-from featherweight.engine.core.tuition import INSTALL_TORCH, NotTrainable, School
+from featherweight.engine.core.tuition import NotTrainable, School
 from featherweight.engine.methods.tutor import Tutor
 from featherweight.engine.tuning.samples import Samples
 from featherweight.engine.tuning.space import Space
@@ -24,9 +24,9 @@ def open_tutor(
     if not is_required and (recipe is not None or space.distillation == "no"):
         return None
     other_way = "leave distill out of --methods" if recipe is None else 'take "distilled" out of the plan\'s recipe'
-    if not importlib.util.find_spec("torch"):
-        if is_required:
-            raise InputError(f"Distillation needs torch. {INSTALL_TORCH}, or {other_way}.")
+    if is_required:
+        require("Distillation", ["torch"], "torch", f"To do without, {other_way}.")
+    elif not importlib.util.find_spec("torch"):
         return None
 
     def open_school(teacher: Format) -> School:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.extras import MissingExtra, how_to_add
 
 _BUCKETS = 30  # as many as TensorBoard draws
 
@@ -23,9 +23,8 @@ class EventWriter:
             from tensorboard.compat.proto.event_pb2 import Event
             from tensorboard.summary.writer.record_writer import RecordWriter
         except ImportError as error:
-            raise InputError(
-                "TensorBoard's event files need the tensorboard package: pip install 'featherweight[tensorboard]', "
-                "or turn them off with set_tensorboard(False)."
+            raise MissingExtra(
+                f"Event files need tensorboard; set_tensorboard(False) turns them off. {how_to_add('tensorboard')}"
             ) from error
         # TensorBoard reads a folder's files in the order of their names.
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)

@@ -6,9 +6,10 @@ import math
 from dataclasses import replace
 
 from featherweight.engine.core.errors import InputError, RuntimeFailure
+from featherweight.engine.core.extras import how_to_add
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
-from featherweight.engine.core.tuition import INSTALL_TORCH, NotTrainable
+from featherweight.engine.core.tuition import NotTrainable
 from featherweight.engine.tuning.choose_cuts import CutOptions, offer_cuts, try_cuts
 from featherweight.engine.tuning.choose_methods import choose_methods
 from featherweight.engine.tuning.choose_resolution import try_resolutions
@@ -86,7 +87,7 @@ class Search:
     def _distil(self, offered: CutOptions) -> str | None:
         bench = self._bench
         if bench.planner.tutor is None:
-            return f"With torch, distillation could allow deeper cuts. {INSTALL_TORCH}"
+            return f"With torch, distillation could allow deeper cuts. {how_to_add('torch')}"
         try:
             return distil_deeper_cuts(bench, bench.planner.tutor, offered, self._deadline)
         except NotTrainable as reason:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +9,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.extras import require
 from featherweight.engine.core.graph import Mode
 from featherweight.engine.tuning.policies.attempts import Attempts
 
@@ -18,11 +17,8 @@ _PACKAGES = {"tpe": ("optuna",), "bayesian": ("optuna", "torch")}  # Optuna's Ga
 
 
 def require_packages(policy: str) -> None:
-    if missing := [name for name in _PACKAGES.get(policy, ()) if not importlib.util.find_spec(name)]:
-        raise InputError(
-            f"The strategy {policy} needs {' and '.join(missing)}. "
-            f"Install with: pip install 'featherweight[{','.join(missing)}]'"
-        )
+    for name in _PACKAGES.get(policy, ()):
+        require(f"The strategy {policy}", [name], name)
 
 
 def exhaustively(attempts: Attempts) -> None:
