@@ -19,7 +19,7 @@ from featherweight.config import TuningCriterion
 from featherweight.engine.backends.isolation.runtime import Worker, with_sessions
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.core.errors import RuntimeCrash, RuntimeFailure
-from featherweight.engine.tuning.workbench import Workbench
+from featherweight.engine.tuning.probing import Prober
 from featherweight.quantization import fit
 from tests import graphs
 from tests.doors import builders
@@ -125,12 +125,12 @@ def test_a_candidate_that_crashed_is_not_given_to_an_evaluator(monkeypatch):
     with closing(Worker()) as worker, pytest.raises(RuntimeCrash) as crash:
         with_sessions(worker.isolate(OnnxRuntime()), [], 1, lambda sessions: os.abort())
 
-    def outputs(self, artifact, batches, outputs=Workbench.outputs):
+    def fidelity(self, artifact, fidelity=Prober.fidelity):
         if b"QuantizeLinear" in artifact.path.read_bytes():
             raise crash.value
-        return outputs(self, artifact, batches)
+        return fidelity(self, artifact)
 
-    monkeypatch.setattr(Workbench, "outputs", outputs)
+    monkeypatch.setattr(Prober, "fidelity", fidelity)
     scored, conf = [], PostTrainingQuantConfig(quant_level=1, tuning_criterion=TuningCriterion("basic", max_trials=1))
     loader = builders.Loader(builders.normal(8, builders.WIDTH))
     assert fit(builders.mlp(), conf, loader, eval_func=lambda model: scored.append(model) or 1.0) is None

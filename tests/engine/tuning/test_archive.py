@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from featherweight.engine.core import pieces
 from featherweight.engine.core.roles import Artifact
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.tuning import archive
@@ -11,7 +12,7 @@ WEIGHTS = RNG.normal(0, 20, 6_000_000).astype(np.int8).tobytes()
 
 @pytest.mark.parametrize("content", [b"", b"abc", bytes(300_000), WEIGHTS[:1_000_001]], ids=len)
 def test_files_come_back_as_they_were(tmp_path, monkeypatch, content):
-    monkeypatch.setattr(archive, "_BLOCK", 100_003)
+    monkeypatch.setattr(pieces, "_BLOCK", 100_003)
     (tmp_path / "main").write_bytes(content)
     (tmp_path / "side").write_bytes(content[::-1])
     store = TensorStore(tmp_path / "store")

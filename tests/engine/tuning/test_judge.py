@@ -14,7 +14,8 @@ from featherweight.engine.core.errors import InputError, RuntimeFailure
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.tuning.budget import Budget, parse_budget
-from featherweight.engine.tuning.judge import FunctionJudge, PairedJudge
+from featherweight.engine.tuning.function_judge import FunctionJudge
+from featherweight.engine.tuning.judge import PairedJudge
 from featherweight.engine.tuning.verdict import ClassChange
 
 ORIGINAL, CANDIDATE = Path("original"), Path("candidate")

@@ -13,7 +13,7 @@ def test_a_few_harmful_layers_are_singled_out_in_a_fixed_number_of_runs(count):
     true = {f"layer{index}": random.uniform() for index in range(count)}
     worst = set(random.permutation(list(true))[:3])
     true |= dict.fromkeys(worst, 1000)
-    found = measure_in_groups(list(true), lambda names: runs.append(names) or sum(map(true.get, names)), 100)
+    found = measure_in_groups(list(true), lambda new: runs.extend(new) or [sum(map(true.get, x)) for x in new], 100)
     assert len(runs) == min(count, 100)
     assert sorted(name for group in found for name in group) == sorted(true)
     assert {(name,) for name in worst} <= set(found)

@@ -11,8 +11,18 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_granted: int | None = None
+
+
+def grant_cores(count: int) -> None:
+    """For a process that shares its machine: it uses so many, whatever the machine has."""
+    global _granted
+    _granted = count
+
 
 def usable_cores() -> int:
+    if _granted:
+        return _granted
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

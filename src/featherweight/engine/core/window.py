@@ -22,7 +22,7 @@ class Window:
 
     def patches(self, images: np.ndarray, groups: int, at_most: int, rng: np.random.Generator) -> np.ndarray:
         """What the kernel sees at random positions of `images` [batch, channel, ...], as [group, position, weight]."""
-        spans = [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
+        spans = self._spans
         padding = self._padding(images.shape[2:], spans)
         if np.any(padding):
             images = np.pad(images, [(0, 0), (0, 0), *padding])
@@ -34,6 +34,15 @@ class Window:
         patches = views[np.unravel_index(np.sort(chosen), places)]
         by_group = patches.reshape(len(chosen), math.prod(self.kernel), groups, -1).transpose(2, 0, 1, 3)
         return by_group.reshape(groups, len(chosen), -1)
+
+    def positions(self, shape: tuple[int, ...]) -> int:
+        """How many there are to choose from in images of that shape."""
+        axes = zip(shape[2:], self._padding(shape[2:], self._spans), self._spans, self.strides, strict=True)
+        return shape[0] * math.prod((size + sum(pads) - span) // stride + 1 for size, pads, span, stride in axes)
+
+    @property
+    def _spans(self) -> list[int]:
+        return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
 
     def _padding(self, sizes: tuple[int, ...], spans: list[int]) -> list[tuple[int, int]]:
         if not isinstance(self.padding, str):

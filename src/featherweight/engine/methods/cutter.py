@@ -10,6 +10,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from featherweight.engine.core.executor import Batches
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.graph import Layer, unit_channels
 from featherweight.engine.core.parallel import ordered_map
@@ -20,9 +21,9 @@ from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.window import Window
 from featherweight.engine.data.output_spool import OutputSpool
-from featherweight.engine.methods.calibration import Batches, vectors_of
 from featherweight.engine.methods.cut_order import CutOrder, cut_order, widths
 from featherweight.engine.methods.dial import Dial
+from featherweight.engine.methods.input_summary import vectors_of
 from featherweight.engine.methods.moments import Moments, solve
 
 # For each bundle, from the whole stream.

@@ -7,12 +7,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import pairwise
 
+from featherweight.engine.core.executor import Batches
 from featherweight.engine.core.graph import first_factor
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe, Rewrite
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.store import TensorStore
-from featherweight.engine.methods.calibration import Batches
 from featherweight.engine.methods.cutter import Cutter
 from featherweight.engine.methods.dial import Setting
 from featherweight.engine.methods.factorer import Factorer

@@ -13,6 +13,7 @@ from itertools import islice
 
 import numpy as np
 
+from featherweight.engine.core.executor import Batches
 from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.parallel import ordered_map
 from featherweight.engine.core.progress import Progress
@@ -20,8 +21,8 @@ from featherweight.engine.core.recipe import Rewrite
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.store import TensorStore
-from featherweight.engine.methods.calibration import Batches, vectors_of
 from featherweight.engine.methods.dial import Dial
+from featherweight.engine.methods.input_summary import vectors_of
 from featherweight.engine.methods.moments import Moments
 
 # Integer kernels work on 16 channels at a time, and two products must leave well less to do than the one.

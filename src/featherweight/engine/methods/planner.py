@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice, takewhile
 
 from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.executor import IN_PROCESS, Batches, Executor
 from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.progress import Progress
@@ -13,7 +14,6 @@ from featherweight.engine.core.recipe import Recipe, Rewrite
 from featherweight.engine.core.roles import Artifact, Branching, Format
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
-from featherweight.engine.methods.calibration import Batches
 from featherweight.engine.methods.cutter import Cutter
 from featherweight.engine.methods.dials import Dials
 from featherweight.engine.methods.equalize import equalizing_scales
@@ -33,6 +33,7 @@ class Planner:
         progress: Progress,
         fitting: Batches | None = None,
         tutor: Tutor | None = None,
+        executor: Executor = IN_PROCESS,
     ) -> None:
         """`fitting` is what cuts are chosen and repaired on, if not on `batches`."""
         self.store, self._fitting, self.tutor = store, fitting or batches, tutor
@@ -40,7 +41,8 @@ class Planner:
         self._cuts: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
         self._source, self._batches, self._target, self._progress = source, batches, target, progress
         model = model.reached_by(batches.read) if isinstance(model, Branching) else model
-        self._stages: dict[tuple[Rewrite, ...], Stage] = {(): Stage(model, (), batches, target, store, progress)}
+        self._executor, first = executor, Stage(model, (), batches, target, store, progress, executor)
+        self._stages: dict[tuple[Rewrite, ...], Stage] = {(): first}
         self._rescalings: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
         self._adopted: dict[tuple[object, ...], tuple[Rewrite, ...]] = {}
 
@@ -122,7 +124,7 @@ class Planner:
             earlier = self._after(rewrites[:-1])
             model = earlier.model.rewritten(rewrites[-1:], self.store)
             made = (*earlier.rewrites, rewrites[-1])
-            stage = Stage(model, made, self._batches, self._target, self.store, self._progress)
+            stage = Stage(model, made, self._batches, self._target, self.store, self._progress, self._executor)
             self._stages[rewrites] = earlier if model is earlier.model else stage
         return self._stages[rewrites]
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from featherweight.engine.core.executor import IN_PROCESS, Batches, Executor
 from featherweight.engine.core.graph import HALF_MODES, Layer, Mode
 from featherweight.engine.core.observers import OBSERVERS
 from featherweight.engine.core.placement import place
@@ -19,7 +20,7 @@ from featherweight.engine.core.scheme import ACTIVATIONS, Grid, Scheme, activati
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
-from featherweight.engine.methods.calibration import Batches, Calibration
+from featherweight.engine.methods.calibration import Calibration
 from featherweight.engine.methods.correct_bias import corrected_bias
 from featherweight.engine.methods.noise import relative_noise, some_channels
 
@@ -36,9 +37,10 @@ class Stage:
         target: Target,
         store: TensorStore,
         progress: Progress,
+        executor: Executor = IN_PROCESS,
     ) -> None:
         self.model, self.rewrites = model, rewrites
-        self.calibration = Calibration(model, batches, progress)
+        self.calibration = Calibration(model, batches, progress, executor)
         self._target, self._store, self._progress = target, store, progress
         self._rounded: dict[tuple[str, Scheme, bool], str] = {}
         self._corrected: dict[tuple[str, str], str] = {}

@@ -33,6 +33,7 @@ _CLOSING_RACE_SECONDS = 6
 @dataclass
 class Findings:
     model: str
+    runtime: Runtime
     target: Target
     space: Space
     batch: int
@@ -62,7 +63,7 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
     limits = baseline.metric, baseline.higher_is_better, baseline.limit, baseline.description, baseline.rows
     return Report(
         findings.model,
-        environment(findings.target, bench.threads, findings.batch, bench.runtime),
+        environment(findings.target, bench.threads, findings.batch, findings.runtime),
         BudgetSummary(*limits, goal.kind, goal.min_speedup, goal.max_bytes),
         original,
         result,
@@ -158,6 +159,7 @@ def _notes(bench: Workbench, findings: Findings) -> list[str]:
             f"The score is within budget, but {best.verdict.rows:,} rows are too few to be sure: its 95% interval "
             f"crosses the limit. About {best.verdict.rows_needed:,} rows of --eval-data would settle it."
         )
+    notes += _other_cpus(bench)
     host = host_target()
     if findings.target.name != host.name:
         notes.append(f"Written for {findings.target.name}, but scored and timed on {host.name}. Run `compare` there.")
@@ -167,6 +169,19 @@ def _notes(bench: Workbench, findings: Findings) -> list[str]:
             "or drop reduce_range=False from the config."
         )
     return notes
+
+
+def _other_cpus(bench: Workbench) -> list[str]:
+    verdicts = {x.trial: x.verdict for x in bench.scored if x.verdict and x.verdict.other_cpus}
+    if not verdicts:
+        return []
+    names = ", ".join(sorted({name for verdict in verdicts.values() for name in verdict.other_cpus}))
+    note = f"Workers with another CPU ({names}) took part in scoring."
+    if bench.best and (chosen := verdicts.get(bench.best.trial)):
+        note += f" The result was verified again on this machine: {chosen.score:.4g}, and {chosen.elsewhere:.4g} there."
+    if unverified := [str(trial) for trial, verdict in verdicts.items() if verdict.elsewhere is None]:
+        note += f" These trials have the workers' scores: {', '.join(unverified)}."
+    return [note]
 
 
 def _why_unchanged(bench: Workbench, findings: Findings) -> str:

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from featherweight.engine.backends.isolation.runtime import Worker
 from featherweight.engine.core.disk import is_full, needing_room
 from featherweight.engine.core.errors import DiskFull, InputError, RuntimeCrash
+from featherweight.engine.core.executor import IN_PROCESS, Executor
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe
@@ -73,6 +74,7 @@ class Job:
     journal: Journal = field(default_factory=Journal)
     notes: Sequence[str] = ()
     """To end the report's with."""
+    executor: Executor = IN_PROCESS
 
 
 def run_job(job: Job, out: OutputFolder | None = None) -> Result:
@@ -128,9 +130,10 @@ def _search(job: Job, worker: Worker) -> tuple[Workbench, Findings]:
         job.progress.note(warning)
     # A resumed run goes on with the time that was left, and is not charged for getting back to here.
     began = time.monotonic() - job.journal.seconds if job.journal.seconds else job.started
-    findings = Findings(job.source.name, job.target, job.space, job.batch, bench.baseline, began, list(judge.warnings))
+    source, warnings = job.source, list(judge.warnings)
+    findings = Findings(source.name, source.runtime, job.target, job.space, job.batch, bench.baseline, began, warnings)
     graph = bench.planner.stage(Recipe()).model.graph
-    search = Search(bench, space_for(job.space, graph, bench.runtime))
+    search = Search(bench, space_for(job.space, graph, job.source.runtime))
     # BLAS threads spin between calls, which starves the runtime's threads and spoils timings.
     with threadpool_limits(1, "blas"):
         bench.replay(job.scratch.path)
@@ -179,7 +182,7 @@ def _save_model(result: Result, out: OutputFolder, checkpoint: Checkpoint) -> No
 def _reported(result: Result, job: Job, bench: Workbench, findings: Findings) -> Result:
     result.inputs = (*bench.original.files, *filter(None, job.data_paths))
     result.report = build_report(bench, findings)
-    result.report.notes.extend(job.notes)
+    result.report.notes.extend([*job.executor.notes, *job.notes])
     result.release_scratch()
     return result
 

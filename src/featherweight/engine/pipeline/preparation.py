@@ -22,8 +22,10 @@ from featherweight.engine.pipeline.old_names import as_named_now
 from featherweight.engine.pipeline.output_folder import HISTORY
 from featherweight.engine.pipeline.runtimes import format_for, probing_runtime
 from featherweight.engine.pipeline.tutoring import open_tutor
+from featherweight.engine.tuning.function_judge import FunctionJudge
 from featherweight.engine.tuning.history import History
-from featherweight.engine.tuning.judge import FunctionJudge, PairedJudge
+from featherweight.engine.tuning.judge import PairedJudge
+from featherweight.engine.tuning.probing import Prober
 from featherweight.engine.tuning.samples import choose_samples
 from featherweight.engine.tuning.space import Space
 from featherweight.engine.tuning.workbench import Workbench
@@ -57,18 +59,17 @@ def prepare(job: Job, worker: Worker) -> tuple[Workbench, PairedJudge | Function
         pass  # a bad row is refused now, and not in the middle of the search
     store = TensorStore(scratch / "tensors")
     tutor = open_tutor(samples, job.space, job.recipe, job.target, store, progress)
-    planner = Planner(
-        model, file_hash(original.path), samples.calibration, job.target, store, progress, samples.fitting, tutor
-    )
+    hashed, executor = file_hash(original.path), job.executor
+    planner = Planner(model, hashed, samples.calibration, job.target, store, progress, samples.fitting, tutor, executor)
     if job.recipe is not None:
         planner.check(as_named_now(job.recipe, graph.layers))
     if tutor:
         tutor.check(model)
     history = History((job.out or scratch) / HISTORY)
     judge = _judge(job, isolated, graph, samples.spare)
-    bench = Workbench(original, planner, runtime, judge, samples, history, job.goal, job.threads, progress, job.train)
-    bench.journal, bench.keeps_frontier = job.journal, job.space.tries_cuts
-    bench.isolated, bench.probing = isolated, _isolated(probing_runtime(runtime), worker)
+    prober = Prober(_isolated(probing_runtime(runtime), worker), original, samples.probe, graph.output_parts, executor)
+    bench = Workbench(original, planner, isolated, judge, prober, samples, history, job.goal, job.threads, progress)
+    bench.train, bench.journal, bench.keeps_frontier = job.train, job.journal, job.space.tries_cuts
     return bench, judge
 
 
@@ -94,6 +95,7 @@ def _judge(
         parts=graph.output_parts if graph else None,
         class_names=job.source.class_names,
         spare=spare,
+        executor=job.executor,
     )
 
 

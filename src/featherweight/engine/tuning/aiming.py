@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass, field
 
 from featherweight.engine.tuning.allocation import Allocation
+from featherweight.engine.tuning.timing import TIMING_NOISE
 from featherweight.engine.tuning.verdict import Baseline, Verdict
-from featherweight.engine.tuning.workbench import TIMING_NOISE
 
 # The next candidate aims a little short of the limit.
 _AIM = 0.88

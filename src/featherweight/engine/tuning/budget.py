@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.metrics import Metric, MetricFunction, find_metric
 from featherweight.engine.data.metrics.catalog import metric_name
+from featherweight.engine.tuning.verdict import Baseline
 
 DEFAULT_DROP = 0.01
 DEFAULT_FLOORS = {"sqnr": 20.0, "cosine": 0.99}
@@ -56,6 +57,15 @@ class Budget:
         if math.isclose(score, limit, rel_tol=1e-12):
             return True
         return score > limit if self.higher_is_better else score < limit
+
+    def baseline(self, score: float, rows: int) -> Baseline:
+        """For an original with that score. Refuses a budget that not even the original meets."""
+        if self.min_score is not None and not self.allows(score, score):
+            raise InputError(
+                f"Expected {self.description}, but the original itself scores {score:.4g}. "
+                "Choose a --min-score that it meets, or use --max-drop."
+            )
+        return Baseline(self.name, self.higher_is_better, score, self.limit(score), self.description, rows)
 
 
 def parse_budget(

@@ -63,6 +63,9 @@ class Checkpoint(Journal):
             if name.isdigit() or name == TRAINED:
                 yield None if name == TRAINED else int(name), *kept.read_plan(self.root, store)
 
+    def knows(self, key: str) -> bool:
+        return bool(self._values[key])
+
     def remember(self, key: str, kind: Any, compute: Callable[[], Value]) -> Value:
         if self._values[key]:
             with suppress(*MALFORMED):

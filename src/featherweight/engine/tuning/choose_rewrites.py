@@ -28,7 +28,7 @@ def choose_rewrites(bench: Workbench, space: Space) -> Recipe:
         trial = replace(recipe, rewrites=(*recipe.rewrites, Rewrite(option.name, spared)))
         if planner.stage(trial) is planner.stage(recipe):
             continue
-        expected = expected or bench.outputs(bench.in_float(recipe).artifact, bench.samples.shapes)
+        expected = expected or bench.prober.outputs(bench.in_float(recipe).artifact, bench.samples.shapes)
         exact = bench.build(trial, option.description, standalone=False)
         if not _is_exact(bench, exact, expected):
             bench.record(exact, "dropped, since it changes the outputs")
@@ -51,7 +51,7 @@ def choose_rewrites(bench: Workbench, space: Space) -> Recipe:
 
 def _is_exact(bench: Workbench, candidate: Candidate, expected: list[Arrays]) -> bool:
     try:
-        return fidelity_db(expected, bench.outputs(candidate.artifact, bench.samples.shapes), {}) >= _EXACT_DB
+        return fidelity_db(expected, bench.prober.outputs(candidate.artifact, bench.samples.shapes), {}) >= _EXACT_DB
     except RuntimeFailure as error:
         candidate.error = str(error)
         return False

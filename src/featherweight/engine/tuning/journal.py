@@ -63,6 +63,10 @@ class Journal:
     def hold(self, plan: Plan, store: TensorStore) -> None:
         """Is given what a long training made, before that is a trial."""
 
+    def knows(self, key: str) -> bool:
+        """Whether `remember` has a value waiting."""
+        return False
+
     def remember(self, key: str, kind: Any, compute: Callable[[], Value]) -> Value:
         """What the earlier run computed under this key, if it got so far. `kind` is the value's type."""
         return compute()

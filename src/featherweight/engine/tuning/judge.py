@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from featherweight.engine.core.errors import InputError, RuntimeFailure
-from featherweight.engine.core.parallel import ordered_map
+from featherweight.engine.core.executor import IN_PROCESS, Batches, Executor, Runnable
 from featherweight.engine.core.progress import Progress
-from featherweight.engine.core.roles import Runtime, Session
+from featherweight.engine.core.roles import Runtime
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.dataset import Batch, Dataset
-from featherweight.engine.data.embeddings import embedding
 from featherweight.engine.data.metrics import Evidence, Scorer, find_metric
 from featherweight.engine.data.metrics.classification import F1, Agreement, TopK
 from featherweight.engine.data.metrics.classifier import Classifier
-from featherweight.engine.data.metrics.custom import as_number, call_function
+from featherweight.engine.data.metrics.custom import call_function
 from featherweight.engine.data.metrics.entities import EntityF1
 from featherweight.engine.data.metrics.fidelity import Mse
 from featherweight.engine.data.output_spool import OutputSpool
-from featherweight.engine.data.padding import as_long_as_labels, blank_padding
+from featherweight.engine.tuning.answers import Answered, Answerer, Sides, batches_of_sides
 from featherweight.engine.tuning.budget import DEFAULT_DROP, Budget, relative_mse_error
 from featherweight.engine.tuning.caution import Estimate
 from featherweight.engine.tuning.changes import Changes, ClassNames, Comparer
 from featherweight.engine.tuning.default_metric import suited_to_data, suited_to_outputs
-from featherweight.engine.tuning.early_stop import EarlyStop
 from featherweight.engine.tuning.rank_tally import tally_for
 from featherweight.engine.tuning.second_opinion import Run, SecondOpinion
+from featherweight.engine.tuning.tallying import tallied
 from featherweight.engine.tuning.verdict import Baseline, Verdict
 
 _ERRORS_IN_INTERVAL = 3.92
@@ -64,6 +62,7 @@ class PairedJudge:
         parts: Mapping[str, np.ndarray] | None = None,
         class_names: ClassNames | None = None,
         spare: Sequence[Arrays] = (),
+        executor: Executor = IN_PROCESS,
     ) -> None:
         """`spare` has unlabelled batches that no method has seen."""
         if not len(dataset):
@@ -76,8 +75,9 @@ class PairedJudge:
             dataset = dataset.unpaired()
         # A user's function sees every row at once, and may rely on their order.
         self._dataset = dataset if self._metric.function else dataset.shuffled()
-        self._runtime = runtime
-        self._batch = batch
+        self._runtime, self._executor, self._batch = runtime, executor, batch
+        self._batches = batches_of_sides(self._dataset, batch)
+        self._answer = Answerer(batch, raw=bool(self._metric.function))
         self._scratch = scratch
         self._progress = progress
         self._parts = parts or {}
@@ -87,12 +87,13 @@ class PairedJudge:
     def check(self, original: Path) -> None:
         """Raises, from one batch, most of the errors that `baseline` would raise after a long run."""
         with _failures_as_bad_input():
-            batch, outputs = self._answer(self._runtime.open(original, threads=1), next(self._batches()))
+            batch, outputs = self._first[0], self._answer(self._runtime.open(original, threads=1), self._first)
         if scorer := self._fit_first(batch, outputs):
             _require_finite(scorer.score(scorer.statistics(outputs, outputs, batch.labels, batch.size).sum(axis=0)))
 
     def baseline(self, original: Path) -> Baseline:
-        with _failures_as_bad_input(), closing(self._outputs(original, "Scoring the original")) as results:
+        results = self._outputs(original, "Scoring the original", self._executor)
+        with _failures_as_bad_input(), closing(results):
             spool = OutputSpool(self._scratch, self._checked(results))
         # Fitted again, since only all the outputs tell a column of logits from one of probabilities.
         evidence = self._evidence(spool)
@@ -109,7 +110,7 @@ class PairedJudge:
         score = _require_finite(tally.score) if tally else self._call_function(spool)
         if isinstance(scorer, Mse) and not scorer.against_labels and self.budget.guessed:
             self.budget = replace(self.budget, min_score=DEFAULT_DROP * scorer.mean_square(totals), guessed=False)
-        baseline = _baseline(self.budget, score, len(self._dataset))
+        baseline = self.budget.baseline(score, len(self._dataset))
         self.warnings = list(changes.doubts())
         if self._metric.name == "spearman" and score < _WEAK_CORRELATION:
             self.warnings.append(
@@ -119,38 +120,39 @@ class PairedJudge:
         self._original = _Original(original, spool, score, scorer, comparer)
         return baseline
 
-    def judge(self, candidate: Path, among: int = 0) -> Verdict:
+    def judge(self, candidate: Path, among: int = 0, *, here: bool = False) -> Verdict:
         """Raises `RuntimeFailure` if the candidate cannot be run, or a user's metric cannot score it."""
-        original = self._original
+        original, executor, other_cpus = self._original, IN_PROCESS if here else self._executor, set[str]()
         assert original, "baseline() comes first"
         changes, answers = Changes(self._dataset.describe, self._class_names), []
 
-        def compared(results: Iterable[tuple[Batch, Arrays]]) -> Iterator[tuple[Batch, Arrays, Arrays]]:
-            for (batch, outputs), reference in zip(results, original.outputs, strict=True):
-                changes.add(comparison := original.comparer.compare(outputs, reference, batch.labels, batch.size))
+        def compared(results: Iterable[Answered]) -> Iterator[tuple[Answered, Arrays]]:
+            for found, reference in zip(results, original.outputs, strict=True):
+                changes.add(comparison := original.comparer.compare(found.outputs, reference, found.labels, found.size))
                 answers.append(comparison.after[:, :1])
-                yield batch, outputs, reference
+                yield found, reference
 
-        with closing(self._outputs(candidate, "Scoring a candidate")) as results:
+        with closing(self._outputs(candidate, "Scoring a candidate", executor, other_cpus)) as results:
             if original.scorer:
-                verdict = self._tallied(compared(results), original.scorer, original.score)
+                limits = self.budget, original.score, len(self._dataset), self._metric.span
+                verdict = tallied(compared(results), original.scorer, *limits)
             else:
                 try:
-                    score = self._call_function(outputs for _, outputs, _ in compared(results))
+                    score = self._call_function(found.outputs for found, _ in compared(results))
                 except InputError as error:  # It did score the original, so the fault is this candidate's.
                     raise RuntimeFailure(str(error)) from error
                 verdict = Verdict(score, self.budget.allows(score, original.score), len(self._dataset))
-        verdict = replace(verdict, classes=changes.classes(), changed_rows=changes.rows())
-        if not among or verdict.interval is None:
-            return verdict
-        if self._second_opinion:
-            estimate = self._second_opinion.estimate(np.concatenate(answers)[:, 0], self._runner(candidate))
-        else:
-            low, high = verdict.interval
-            estimate = Estimate(self._sign * (original.score - verdict.score), (high - low) / _ERRORS_IN_INTERVAL)
-        expected = original.score - self._sign * estimate.cautious(among)
-        is_within = verdict.within_budget and self.budget.allows(expected, original.score)
-        return replace(verdict, expected=expected, within_budget=is_within)
+        if among and verdict.interval is not None:
+            if self._second_opinion:
+                run = self._runner(candidate, executor, other_cpus)
+                estimate = self._second_opinion.estimate(np.concatenate(answers)[:, 0], run)
+            else:
+                low, high = verdict.interval
+                estimate = Estimate(self._sign * (original.score - verdict.score), (high - low) / _ERRORS_IN_INTERVAL)
+            expected = original.score - self._sign * estimate.cautious(among)
+            is_within = verdict.within_budget and self.budget.allows(expected, original.score)
+            verdict = replace(verdict, expected=expected, within_budget=is_within)
+        return replace(verdict, classes=changes.classes(), changed_rows=changes.rows(), other_cpus=sorted(other_cpus))
 
     @property
     def _sign(self) -> int:
@@ -166,72 +168,33 @@ class PairedJudge:
         classifier = Classifier(evidence)
         if not classifier.has_scores or classifier.scores(evidence.first, evidence.first).shape[1] != 1:
             return None
-        return SecondOpinion(classifier, original.outputs, labels, self._spare, self._runner(original.path))
+        run = self._runner(original.path, self._executor)
+        return SecondOpinion(classifier, original.outputs, labels, self._spare, run)
 
-    def _runner(self, model: Path) -> Run:
-        return lambda batches: ordered_map(self._runtime.open(model, threads=1).run, batches)
+    def _runner(self, model: Path, executor: Executor, other_cpus: set[str] | None = None) -> Run:
+        runnable = Runnable(self._runtime, model)
+        return lambda batches: executor.answers(runnable, Batches.of(batches), other_cpus=other_cpus, few=True)
 
-    def _tallied(self, results: Iterable[tuple[Batch, Arrays, Arrays]], scorer: Scorer, original: float) -> Verdict:
-        tally = tally_for(scorer)
-        stop = EarlyStop(self.budget, original, len(self._dataset))
-        least, most = self._metric.span
-        for batch, outputs, reference in results:
-            tally.add(*(scorer.statistics(x, reference, batch.labels, batch.size) for x in (reference, outputs)))
-            if stop.is_hopeless(tally):
-                estimate = float(np.clip(original + tally.difference, least, most))
-                return Verdict(estimate, False, tally.rows, stopped_early=True)
-        score = tally.score
-        if not math.isfinite(score):
-            return Verdict(score, False, tally.rows)
-        spread = tally.spread(0.025)
-        interval = float(max(score - spread.below, least)), float(min(score + spread.above, most))
-        straddles = self.budget.allows(interval[0], original) != self.budget.allows(interval[1], original)
-        needed = spread.rows_needed(tally.rows, score, self.budget.limit(original)) if straddles else None
-        return Verdict(score, self.budget.allows(score, original), tally.rows, interval, rows_needed=needed)
-
-    def _outputs(self, model: Path, description: str) -> Generator[tuple[Batch, Arrays], None, None]:
+    def _outputs(
+        self, model: Path, description: str, executor: Executor, other_cpus: set[str] | None = None
+    ) -> Generator[Answered, None, None]:
         """The session lives only until this generator is closed."""
         with self._progress.task(description, len(self._dataset)) as advance:
-            session = self._runtime.open(model, threads=1)
-            results = ordered_map(partial(self._answer, session), self._batches())
+            results = executor.answers(Runnable(self._runtime, model), self._batches, self._answer, advance, other_cpus)
             with closing(results):
-                for batch, outputs in results:
-                    advance(batch.size)
-                    yield batch, outputs
+                for (labels, size), outputs in zip(self._labels(), results, strict=True):
+                    advance(size)
+                    yield Answered(outputs, labels, size)
 
-    def _batches(self) -> Iterator[tuple[Batch, ...]]:
-        """One at a time, or those of the first and the second sides of pairs."""
-        sides = [self._dataset, self._dataset.unpaired()[1::2]] if self._dataset.has_pairs else [self._dataset]
-        return zip(*(side.batches(self._batch) for side in sides), strict=True)
-
-    def _answer(self, session: Session, sides: tuple[Batch, ...]) -> tuple[Batch, Arrays]:
-        """The outputs as metrics read them. For pairs, there is one: the embeddings, as [pair, side, channel]."""
-        batch = sides[0]
-        if len(sides) > 1:
-            names, vectors = zip(*(embedding(self._run(session, x), x.inputs) for x in sides), strict=True)
-            return batch, {names[0]: np.stack(vectors, axis=1)}
-        outputs = self._run(session, batch)
-        if self._metric.function:
-            return batch, outputs
-        return batch, as_long_as_labels(blank_padding(outputs, batch.inputs), batch.inputs, batch.labels)
-
-    def _run(self, session: Session, batch: Batch) -> Arrays:
-        try:
-            return {name: np.asarray(value) for name, value in session.run(batch.inputs).items()}
-        except RuntimeFailure:
-            if batch.size == self._batch:
-                raise
-        # A model with a fixed batch size refuses the short last batch: fill it up, and drop the extra outputs.
-        rows = np.arange(self._batch) % batch.size
-        inputs = {name: x[rows] if x.shape[:1] == (batch.size,) else x for name, x in batch.inputs.items()}
-        outputs = self._run(session, Batch(inputs, None, self._batch))
-        return {name: x[: batch.size] if x.shape[:1] == (self._batch,) else x for name, x in outputs.items()}
-
-    def _checked(self, results: Iterable[tuple[Batch, Arrays]]) -> Iterator[Arrays]:
-        for number, (batch, outputs) in enumerate(results):
+    def _checked(self, results: Iterable[Answered]) -> Iterator[Arrays]:
+        for number, (outputs, _, _) in enumerate(results):
             if number == 0:
-                self._fit_first(batch, outputs)
+                self._fit_first(self._first[0], outputs)
             yield outputs
+
+    @cached_property
+    def _first(self) -> Sides:
+        return next(iter(self._batches.read()))
 
     def _labels(self) -> Iterator[tuple[np.ndarray | None, int]]:
         """Each batch's labels and size, without reading its inputs again."""
@@ -261,42 +224,6 @@ class PairedJudge:
     def _call_function(self, batches: Iterable[Arrays]) -> float:
         assert self._metric.function
         return call_function(self._metric.function, self._metric.name, batches, self._dataset.labels)
-
-
-class FunctionJudge:
-    """Believes a user's evaluator, which is called once per model. What it raises reaches the user unchanged."""
-
-    def __init__(self, score: Callable[[Path], float], budget: Budget) -> None:
-        self.budget = budget
-        self.warnings: list[str] = []
-        self._score = score
-        self._original_score: float | None = None
-
-    def check(self, original: Path) -> None:
-        """Does nothing: evaluators may count their calls, and the first must be the baseline."""
-
-    def baseline(self, original: Path) -> Baseline:
-        value = self._score(original)
-        self._original_score = as_number(value)
-        if not math.isfinite(self._original_score):
-            raise InputError(f"Expected the evaluator to return one finite number, found {value!r:.80}.")
-        return _baseline(self.budget, self._original_score, 0)
-
-    def judge(self, candidate: Path, among: int = 0) -> Verdict:
-        assert self._original_score is not None, "baseline() comes first"
-        score = as_number(self._score(candidate))
-        if math.isnan(score):
-            return Verdict(-math.inf if self.budget.higher_is_better else math.inf, False)
-        return Verdict(score, self.budget.allows(score, self._original_score))
-
-
-def _baseline(budget: Budget, score: float, rows: int) -> Baseline:
-    if budget.min_score is not None and not budget.allows(score, score):
-        raise InputError(
-            f"Expected {budget.description}, but the original itself scores {score:.4g}. "
-            "Choose a --min-score that it meets, or use --max-drop."
-        )
-    return Baseline(budget.name, budget.higher_is_better, score, budget.limit(score), budget.description, rows)
 
 
 def _require_finite(score: np.ndarray | float) -> float:

@@ -22,11 +22,11 @@ class Doubt:
 def doubt_about_outputs(bench: Workbench) -> Doubt | None:
     batches = bench.samples.probe[:_BATCHES]
     # In one session, since each new one draws the same random numbers.
-    twice = bench.outputs(bench.original, [*batches, *batches])
+    twice = bench.prober.outputs(bench.original, [*batches, *batches])
     first, second = twice[: len(batches)], twice[len(batches) :]
     if (sqnr := fidelity_db(first, second)) < _SAME_DB:
         return _random(bench, sqnr)
-    if (sqnr := fidelity_db(first, bench.outputs(bench.in_float(Recipe()).artifact, batches))) < _SAME_DB:
+    if (sqnr := fidelity_db(first, bench.prober.outputs(bench.in_float(Recipe()).artifact, batches))) < _SAME_DB:
         return Doubt(
             f"Before any quantization, the model's outputs differ from the original's ({sqnr:.0f} dB). "
             "The model may depend on its old opset, on float16 rounding or on the seed of a random operator."

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
 
+from featherweight.engine.core.executor import Batches
 from featherweight.engine.core.signature import Arrays, Signature
 from featherweight.engine.core.tuition import Lessons, NotTrainable
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.padding import MASK, without_padding
 from featherweight.engine.data.splicing import mostly_spliced
-from featherweight.engine.methods.calibration import Batches
 from featherweight.engine.tuning.lengths import likeliest_first
 from featherweight.engine.tuning.lessons import FEWEST_ROWS, make_lessons, token_counts
 
@@ -86,7 +86,8 @@ def choose_samples(
     rest = data[probed:] if len(data) >= 2 * probed else data
     rows = rest[: max(calibration_rows or affordable(*_CALIBRATION, halved=is_hurried), step)]
 
-    calibration = Batches(len(_groups(len(rows), step, signature)), lambda: _mixed_padding(rows, step, signature))
+    read = partial(_mixed_padding, rows, step, signature)
+    calibration = Batches(len(_groups(len(rows), step, signature)), read, read)
     probe = _held(_mixed_padding(data[:probed], batch, signature))
     timing = timing_batches(deployed, signature, batch)
     samples = Samples(calibration, probe, timing, [example, *timing[:2], next(iter(calibration.read()))])
@@ -128,12 +129,12 @@ def timing_batches(data: Dataset, signature: Signature, batch: int) -> list[Arra
     return _held(without_padding(inputs, signature) for inputs in batches)
 
 
-def _mixed_padding(data: Dataset, size: int, signature: Signature) -> Iterator[Arrays]:
+def _mixed_padding(data: Dataset, size: int, signature: Signature, first: int = 0) -> Iterator[Arrays]:
     """Text is mostly run without its padding, which is quicker, but some must have it.
 
     Padding tokens can have the largest values of all, and a range is shared by every token of a batch.
     """
-    for start, count in _groups(len(data), size, signature):
+    for start, count in _groups(len(data), size, signature)[first:]:
         inputs = next(full_batches(data[start : start + count], count))
         yield inputs if count > size else without_padding(inputs, signature)
 

@@ -23,7 +23,8 @@ from featherweight.engine.tuning.policies.attempts import Attempts
 from featherweight.engine.tuning.repeatability import doubt_about_outputs
 from featherweight.engine.tuning.sensitivity import Harms, measure_harms
 from featherweight.engine.tuning.space import Space
-from featherweight.engine.tuning.workbench import TIMING_NOISE, Candidate, Workbench
+from featherweight.engine.tuning.timing import TIMING_NOISE
+from featherweight.engine.tuning.workbench import Candidate, Workbench
 
 # What the other of time and size counts for, as a tie-break.
 _MINOR = 0.02
@@ -127,7 +128,7 @@ class Search:
         static = self._faster_static(refined) if bench.goal.wants_speed else None
         if not any(bench.verify(candidate) for candidate in (static, refined) if candidate):
             self._fall_back(refined)
-        if bench.best and bench.misses(bench.best) and bench.goal.kind == "size" and bench.goal.min_speedup:
+        if bench.best and bench.ranking.misses(bench.best) and bench.goal.kind == "size" and bench.goal.min_speedup:
             stored = {name for name in refined.recipe.layers if refined.recipe.mode(name) in INTEGER_MODES}
             self.slower |= stored
             bench.verify(bench.build(refined.recipe.with_modes(dict.fromkeys(stored, "weight_only")), "weights only"))

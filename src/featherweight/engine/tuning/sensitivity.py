@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.tuning.workbench import Workbench
 
 Harms = dict[str, dict[Mode, float]]
+Group = tuple[str, ...]
 _RUINED = 1e6
 # Each run costs as much as the model is large, so a run for every layer would take the square of that.
 _MOST_RUNS = 100
@@ -33,13 +35,13 @@ def _measured_harms(bench: Workbench, recipe: Recipe, batches: int | None) -> Ha
     harms: Harms = {}
     with bench.progress.task("Measuring each layer's harm", min(len(layers), _MOST_RUNS)) as advance:
 
-        def measure(names: Sequence[str]) -> float:
-            only = replace(recipe, layers={name: recipe.layers[name] for name in names})
-            alone = bench.build(only, names[0], standalone=False)
-            harm = min(10 ** (-max(bench.probe(alone, batches), -100) / 10), _RUINED)
-            alone.discard()
-            advance(1)
-            return harm
+        def measure(groups: Sequence[Group]) -> list[float]:
+            alone, found = [replace(recipe, layers={x: recipe.layers[x] for x in names}) for names in groups], []
+            with closing(bench.probe_each(alone, batches)) as probes:
+                for decibels in probes:
+                    found.append(min(10 ** (-max(decibels, -100) / 10), _RUINED))
+                    advance(1)
+            return found
 
         groups = measure_in_groups(list(layers), measure, _MOST_RUNS)
     for names, harm in groups.items():
@@ -55,15 +57,16 @@ def _measured_harms(bench: Workbench, recipe: Recipe, batches: int | None) -> Ha
 
 
 def measure_in_groups(
-    names: Sequence[str], measure: Callable[[Sequence[str]], float], runs: int
-) -> dict[tuple[str, ...], float]:
+    names: Sequence[str], measure: Callable[[Sequence[Group]], Sequence[float]], runs: int
+) -> dict[Group, float]:
     """Each alone if the runs allow. Otherwise in groups of neighbours, of which the worst is halved again and again."""
     count = len(names) if len(names) <= runs else runs // 2
     groups = [tuple(names[len(names) * i // count : len(names) * (i + 1) // count]) for i in range(count)]
-    harms = {group: measure(group) for group in groups}
+    harms = dict(zip(groups, measure(groups), strict=True))
     for _ in range((runs - count) // 2):
         if (worst := max((x for x in harms if len(x) > 1), key=harms.__getitem__, default=None)) is None:
             break
         del harms[worst]
-        harms |= {half: measure(half) for half in (worst[: len(worst) // 2], worst[len(worst) // 2 :])}
+        halves = worst[: len(worst) // 2], worst[len(worst) // 2 :]
+        harms |= zip(halves, measure(halves), strict=True)
     return harms

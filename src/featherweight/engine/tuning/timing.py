@@ -11,6 +11,8 @@ import numpy as np
 from featherweight.engine.core.roles import Session
 from featherweight.engine.core.signature import Arrays
 
+# Timings of one model differ by about this much from one race to the next.
+TIMING_NOISE = 1.03
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
 _REPEATS = 2
 _EXTRA_TIME, _PRECISE = 5, 0.005

@@ -42,6 +42,10 @@ class Verdict:
     changed_rows: list[RowChange] = field(default_factory=list)
     expected: float | None = None
     """If the judge was asked for caution: the score to expect on new rows, allowing for the candidates tried."""
+    other_cpus: list[str] = field(default_factory=list)
+    """The CPUs unlike this machine's that ran some of the rows."""
+    elsewhere: float | None = None
+    """The score that such CPUs gave, if this one was taken here to verify it."""
 
     @property
     def cautious_score(self) -> float:
@@ -75,5 +79,8 @@ class Judge(Protocol):
     def baseline(self, original: Path) -> Baseline:
         """Scores the original. Called once, before any candidate."""
 
-    def judge(self, candidate: Path, among: int = 0) -> Verdict:
-        """Loads, runs and scores a written model. If it is one `among` several that spend the budget, with caution."""
+    def judge(self, candidate: Path, among: int = 0, *, here: bool = False) -> Verdict:
+        """Loads, runs and scores a written model. If it is one `among` several that spend the budget, with caution.
+
+        `here` keeps the work on this machine.
+        """

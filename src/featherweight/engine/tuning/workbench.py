@@ -4,42 +4,37 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from featherweight.engine.backends.isolation.runtime import with_sessions
 from featherweight.engine.core.disk import writing_temporarily
 from featherweight.engine.core.errors import RuntimeCrash, RuntimeFailure
-from featherweight.engine.core.graph import Mode
-from featherweight.engine.core.parallel import ordered_map
 from featherweight.engine.core.plain import digest_of
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.roles import Artifact, Kernel, Runtime
-from featherweight.engine.core.signature import Arrays
-from featherweight.engine.data.metrics import fidelity_db
-from featherweight.engine.data.padding import blank_padding
 from featherweight.engine.methods.planner import Planner
 from featherweight.engine.tuning.candidate import Candidate as Candidate
 from featherweight.engine.tuning.clock import SearchOver
 from featherweight.engine.tuning.history import History
 from featherweight.engine.tuning.journal import Journal, Judgement, Value
 from featherweight.engine.tuning.layer_times import profile
+from featherweight.engine.tuning.probing import Prober
+from featherweight.engine.tuning.ranking import Ranking
 from featherweight.engine.tuning.samples import Samples
-from featherweight.engine.tuning.space import Goal, Objective
+from featherweight.engine.tuning.space import Goal
 from featherweight.engine.tuning.timing import Timing, race
 from featherweight.engine.tuning.verdict import Baseline, Judge
 
-# Timings of one model differ by about this much from one race to the next.
-TIMING_NOISE = 1.03
 _RACE_SECONDS, _PROFILE_BYTES = 3.0, 1 << 20
 # A timing that decides nothing gets this share of the time.
 _ONLY_REPORTED = 0.15
-_PROBE_SHARES = 11  # prime, so that padded batches spread over them
 
 
 @dataclass
@@ -47,7 +42,9 @@ class Workbench:
     original: Artifact
     planner: Planner
     runtime: Runtime
+    """Times and profiles, always on this machine."""
     judge: Judge
+    prober: Prober
     samples: Samples
     history: History
     goal: Goal
@@ -56,11 +53,8 @@ class Workbench:
     train: Callable[[Recipe], Artifact] | None = None
     journal: Journal = field(default_factory=Journal)
     keeps_frontier: bool = False
-    probing: Runtime | None = None
-    """Runs the probes, if `runtime` is too coarse for them."""
-    isolated: Runtime | None = None
-    """`runtime` in a process of its own."""
     baseline: Baseline = field(init=False)
+    ranking: Ranking = field(init=False)
     best: Candidate | None = None
     scored: list[Candidate] = field(default_factory=list)
     _written: list[Candidate] = field(default_factory=list)
@@ -70,6 +64,7 @@ class Workbench:
 
     def score_original(self) -> None:
         self.baseline = self.judge.baseline(self.original.path)
+        self.ranking = Ranking(self.goal, self.baseline, self.original.bytes)
         self.journal.begin(self.original, self.baseline.score)
 
     def replay(self, folder: Path) -> None:
@@ -108,7 +103,7 @@ class Workbench:
 
     def remember(self, what: str, kind: Any, compute: Callable[[], Value], *about: object) -> Value:
         """For whatever is slow to find or may come out otherwise, so that a resumed search takes the same path."""
-        return self.journal.remember(f"{what} {digest_of(about)}" if about else what, kind, compute)
+        return self.journal.remember(_key(what, *about), kind, compute)
 
     def build(self, recipe: Recipe, description: str, *, standalone: bool = True) -> Candidate:
         def write() -> int:
@@ -133,15 +128,7 @@ class Workbench:
 
     @property
     def frontier(self) -> list[Candidate]:
-        """The candidates scored on every row that no other beats in both score and goal, from the least gain up."""
-        whole = [x for x in self.scored if self.keeps_frontier and x.verdict and not x.verdict.stopped_early]
-        kept, highest = [], -math.inf
-        for candidate in sorted(whole, key=self._merit, reverse=True):
-            assert candidate.verdict
-            if (gain := self.baseline.gain(candidate.verdict.cautious_score, over=0)) > highest:
-                kept.append(candidate)
-                highest = gain
-        return kept[::-1]
+        return self.ranking.frontier(self.scored) if self.keeps_frontier else []
 
     def discard_all_but(self, *kept: Candidate) -> None:
         kept += (*self.frontier, *([self.best] if self.best else ()))
@@ -149,25 +136,30 @@ class Workbench:
             if not any(candidate is other for other in kept):
                 candidate.discard()
 
-    def outputs(self, artifact: Artifact, batches: Sequence[Arrays]) -> list[Arrays]:
-        session = (self.probing or self._runner).open(artifact.path)
-        return list(map(blank_padding, ordered_map(session.run, batches), batches))
-
-    def probe(self, candidate: Candidate, batches: int | None = None) -> float:
+    def probe(self, candidate: Candidate) -> float:
         """Its SQNR against the original on the probe rows: a fine measure that needs no labels and spends none."""
-        found = self._measured(candidate, "probe", lambda: self._fidelity(candidate, batches), batches)
-        if found is None:
+        return self._probed(candidate, lambda: self.prober.fidelity(candidate.artifact), None)
+
+    def probe_each(self, recipes: Sequence[Recipe], batches: int) -> Iterator[float]:
+        """Of models that are written for this alone, on so many batches. Workers take several at once."""
+        candidates = [Candidate("", recipe, self.planner, standalone=False) for recipe in recipes]
+        self._written += candidates
+        new = [x for x in candidates if not self.journal.knows(_key("probe", x.recipe, batches))]
+        with closing(self.prober.each((x.artifact for x in new), batches)) as measures:
+            for candidate in candidates:
+                measure = next(measures) if candidate in new else partial(self._probe_alone, candidate, batches)
+                yield self._probed(candidate, measure, batches)
+                candidate.discard()
+
+    def _probe_alone(self, candidate: Candidate, batches: int) -> float:
+        with closing(self.prober.each([candidate.artifact], batches)) as measures:
+            return next(measures)()
+
+    def _probed(self, candidate: Candidate, measure: Callable[[], float], batches: int | None) -> float:
+        if (found := self._measured(candidate, "probe", measure, batches)) is None:
             return -math.inf
         candidate.probe_db = found
         return found
-
-    def _fidelity(self, candidate: Candidate, batches: int | None) -> float:
-        outputs = self.outputs(candidate.artifact, self.samples.probe[:batches])
-        parts = self.planner.stage(Recipe()).model.graph.output_parts
-        # Averaged in dB over several shares of the rows, since the noise of a few rows can drown that of all others.
-        shares, reference = min(_PROBE_SHARES, len(outputs)), self._reference[:batches]
-        each = [fidelity_db(reference[start::shares], outputs[start::shares], parts) for start in range(shares)]
-        return sum(each) / shares
 
     def _measured(self, candidate: Candidate, what: str, measure: Callable[[], float], *about: object) -> float | None:
         """None if the candidate does not run, which it then notes."""
@@ -183,18 +175,10 @@ class Workbench:
         candidate.error, candidate.crashed = error or candidate.error, crashed or candidate.crashed
         return value
 
-    @property
-    def _runner(self) -> Runtime:
-        return self.isolated or self.runtime
-
-    @cached_property
-    def _reference(self) -> list[Arrays]:
-        return self.outputs(self.original, self.samples.probe)
-
     def race(self, *artifacts: Artifact, seconds: float = _RACE_SECONDS) -> list[Timing]:
         paths, seconds = [x.path for x in artifacts], seconds * (_ONLY_REPORTED if self.goal.kind == "integers" else 1)
         with self.progress.task("Timing"):
-            return with_sessions(self._runner, paths, self.threads, race, self.samples.timing, seconds)
+            return with_sessions(self.runtime, paths, self.threads, race, self.samples.timing, seconds)
 
     def speedup(self, candidate: Candidate, over: Candidate) -> float:
         def measure() -> float:
@@ -204,7 +188,7 @@ class Workbench:
 
     def kernels(self, artifact: Artifact) -> list[Kernel]:
         with self.progress.task("Profiling"), writing_temporarily(self.original.bytes + _PROFILE_BYTES):
-            return profile(self._runner, artifact.path, self.samples.timing, self.threads)
+            return profile(self.runtime, artifact.path, self.samples.timing, self.threads)
 
     def verify(self, candidate: Candidate) -> bool:
         """Loads the written file, scores it and times it. Returns whether it is within budget."""
@@ -238,8 +222,11 @@ class Workbench:
                 verdict = self.judge.judge(candidate.artifact.path, among)
                 candidate.timing = candidate.timing or self._timed(candidate)
                 candidate.verdict = verdict
+                if verdict.other_cpus and self.ranking.improves(candidate, self.best):
+                    own = self.judge.judge(candidate.artifact.path, among, here=True)
+                    candidate.verdict = replace(own, other_cpus=verdict.other_cpus, elsewhere=verdict.score)
         except RuntimeFailure as error:
-            candidate.error = str(error)
+            candidate.verdict, candidate.error = None, str(error)
         candidate.trial = len(self.history.trials) + 1
         self._enter(candidate)
         self._add(candidate, candidate.description, Judgement(candidate.verdict, candidate.timing))
@@ -247,7 +234,7 @@ class Workbench:
 
     def _enter(self, candidate: Candidate) -> None:
         self.scored.append(candidate)
-        if candidate.passed and self._gains(candidate) and (self.best is None or self._beats(candidate, self.best)):
+        if self.ranking.improves(candidate, self.best):
             self.best = candidate
 
     def _timed(self, candidate: Candidate) -> Timing:
@@ -273,57 +260,6 @@ class Workbench:
         finally:
             self.history.add(trial)
 
-    def _merit(self, candidate: Candidate) -> float:
-        assert candidate.timing
-        return candidate.timing.speedup if self.goal.kind == "speed" else self.original.bytes / candidate.bytes
 
-    def _gains(self, candidate: Candidate) -> bool:
-        if self.goal.kind == "integers" or not self.goal.must_gain:
-            return candidate.recipe.changes_layers
-        needed_for_size = self.original.bytes > max(self.goal.max_bytes or math.inf, candidate.bytes)
-        return needed_for_size or self._merit(candidate) > TIMING_NOISE
-
-    def _beats(self, candidate: Candidate, other: Candidate) -> bool:
-        misses = [self.misses(candidate), self.misses(other)]
-        if misses[0] != misses[1]:
-            return misses[0] < misses[1]
-        if self.goal.weights:
-            return self._weighted_gain(candidate) > self._weighted_gain(other)
-        if self.goal.kind == "integers":
-            return self.quantized_share(candidate) >= self.quantized_share(other)
-        ratio = self._merit(candidate) / self._merit(other)
-        if not 1 / TIMING_NOISE <= ratio <= TIMING_NOISE:
-            return ratio > 1
-        if self.goal.kind == "size" and candidate.timing and other.timing:
-            ratio = candidate.timing.speedup / other.timing.speedup
-        # A tie goes by the probe and not by the score, whose noise would flatter whichever candidate it picked.
-        return candidate.fidelity > other.fidelity if 1 / TIMING_NOISE <= ratio <= TIMING_NOISE else ratio > 1
-
-    def _weighted_gain(self, candidate: Candidate) -> float:
-        assert candidate.timing and candidate.verdict
-        baseline = self.baseline
-        # A runtime widens weights that have no integer kernel when it loads them.
-        widened = 3 * self._parameters(candidate, "weight_only")
-        gains: dict[Objective, float] = {
-            "speed": math.log(candidate.timing.speedup),
-            "size": math.log(self.original.bytes / candidate.bytes),
-            "memory": math.log(self.original.bytes / (candidate.bytes + widened)),
-            "score": baseline.gain(candidate.verdict.score, over=baseline.score) / (abs(baseline.score) or 1),
-        }
-        return sum(weight * gains[name] for name, weight in self.goal.weights.items())
-
-    def quantized_share(self, candidate: Candidate) -> float:
-        """Of its weights. Those without an integer kernel count for half."""
-        layers = self.planner.stage(candidate.recipe).model.graph.layers
-        left = self._parameters(candidate, "float") + self._parameters(candidate, "weight_only") / 2
-        return 1 - left / (sum(layer.parameters for layer in layers.values()) or 1)
-
-    def _parameters(self, candidate: Candidate, mode: Mode) -> int:
-        layers = self.planner.stage(candidate.recipe).model.graph.layers
-        return sum(layer.parameters for name, layer in layers.items() if candidate.recipe.mode(name) == mode)
-
-    def misses(self, candidate: Candidate) -> int:
-        """How many of the goal's limits on speed and size it misses."""
-        assert candidate.timing
-        too_slow = candidate.timing.speedup < (self.goal.min_speedup or 0)
-        return too_slow + (candidate.bytes > (self.goal.max_bytes or math.inf))
+def _key(what: str, *about: object) -> str:
+    return f"{what} {digest_of(about)}" if about else what

@@ -69,7 +69,7 @@ def _optimize(attempts: Attempts, sampler: str) -> None:
         """From 1 to 2 for a miss, by its size, and below 1 for a pass, by how much of the model stepped back."""
         candidate, baseline = attempts.step_back(modes), attempts.bench.baseline
         if candidate and candidate.passed:
-            return 1 - attempts.bench.quantized_share(candidate)
+            return 1 - attempts.bench.ranking.quantized_share(candidate)
         shortfall = -attempts.margin(candidate) / (abs(baseline.score) or 1)
         return 1 + shortfall / (1 + shortfall) if math.isfinite(shortfall) else 2.0
 
