@@ -47,6 +47,12 @@ def compress(
     runtime: shell.Runtime = "onnxruntime",
     ops_library: shell.OpsLibrary = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run that was stopped in --out.")] = False,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Calibrate and score on N Dask workers, started on this machine.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Do so on the workers of a running Dask scheduler that you trust.")
+    ] = None,
     weights: language.Weights = None,
     group_size: language.GroupSize = None,
     algorithm: language.Algorithm = None,
@@ -80,6 +86,8 @@ def compress(
             runtime=runtime,
             ops_library=ops_library,
             resume=resume,
+            workers=workers,
+            scheduler=scheduler,
             weights=weights,
             group_size=group_size,
             algorithm=algorithm,

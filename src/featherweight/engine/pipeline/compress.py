@@ -32,6 +32,7 @@ from featherweight.engine.pipeline.result import Result, check_output_folder
 from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_by, runtime_name
 from featherweight.engine.pipeline.source import Source, export_live, open_source
 from featherweight.engine.pipeline.torch_source import open_live
+from featherweight.engine.pipeline.workers import Workers
 from featherweight.engine.tuning.budget import parse_budget
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ def compress(
     algorithm: Listed = None,
     context: int | None = None,
     resume: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
     out: FilePath | None = None,
     progress: Progress | None = None,
     **data_options: Unpack[ReadingOptions],
@@ -81,6 +84,7 @@ def compress(
     A torch.nn.Module is called as the data suggests, or as `example_inputs` shows, and is left as it was.
     An MXNet model is converted to ONNX, and `save` also writes it as an int8 checkpoint.
     A causal language model takes text, and `save` also writes its tokenizer and a Hugging Face folder.
+    `workers` starts a Dask cluster on this machine, and `scheduler` is the address of a running one.
     Bad input raises `InputError`. A missed `min_speedup` or `max_size` is listed in `result.report.missed`.
     """
     started, progress, scratch = time.monotonic(), progress or Progress(), Scratch()
@@ -88,6 +92,7 @@ def compress(
     space, cpu = options.parse_methods(methods, options.keep_float_rules(keep_float)), resolve_target(target)
     options.positive(threads, "--threads")
     reading, runner = parse_reading(data_options), open_runtime(runtime, ops_library)
+    cluster = Workers(workers, scheduler)
     if plan is not None and space.rules:
         raise InputError("--plan already says which layers stay in float. Leave out --keep-float, or edit the plan.")
     recipe = None if plan is None else Plan.load(Path(plan)).recipe
@@ -102,7 +107,10 @@ def compress(
     live = open_live(model, data, example_inputs, reading.input_columns, reading.label_column)
     mxnet = _open_mxnet(model, data)
     language = LanguageOptions(weights, group_size, algorithm, context)
-    if not mxnet and (causal := open_causal(model)):
+    if mxnet:
+        cluster.refuse("an MXNet model", "MXNet runs it in this process. Its float export to ONNX can use workers")
+    elif causal := open_causal(model):
+        cluster.refuse("a language model", "it is rounded block by block in PyTorch, in this process")
         limits, folder = (metric, max_drop, min_score), None if out is None else Path(out)
         request = LanguageRequest(str(model), data, eval_data, limits, language, aim, space, recipe, reading, cpu)
         others = {"--standard-ops": standard_ops, "--runtime": runtime_name(runner) != "onnxruntime"}
@@ -110,45 +118,49 @@ def compress(
         request = replace(request, threads=threads, out=folder, progress=progress, started=started)
         return compress_language(causal, request, others | {"--methods": not space.first_modes})
     language.refuse(model)
-    opened = live or mxnet or open_source(model, scratch.path, progress)
-    options.deployed_batch(batch, opened.signature)
-    read = partial(
-        open_dataset,
-        signature=opened.signature,
-        scratch=scratch.path,
-        preprocessor=opened.preprocessor if isinstance(opened, Source) else None,
-        reading=reading,
-        guesses=Guesses(progress.note),
-    )
-    scored = data if eval_data is None else eval_data
-    paths = tuple(Path(x) if isinstance(x, str | os.PathLike) else None for x in (data, scored))
-    data = data if isinstance(opened, Source) else opened.data
-    enough = _ENOUGH_TO_CUT if space.tries_cuts or (recipe and recipe.cuts) else _ENOUGH_TO_CALIBRATE
-    if space.distillation != "no" or (recipe and recipe.distilled):
-        enough = _ENOUGH_TO_DISTIL
-    if eval_data is None:
-        rows, held_out = _hold_out(read(data, limit=enough + _MOST_HELD_OUT), min(enough, _ENOUGH_TO_CUT))
-    else:
-        rows, held_out = read(data, limit=max(enough, _MOST_HELD_OUT)), read(eval_data)
-    rows = rows.unpaired()  # methods learn from both sides of each pair
-    budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
+    with cluster.open(runner, progress) as executor:
+        opened = live or mxnet or open_source(model, scratch.path, progress)
+        options.deployed_batch(batch, opened.signature)
+        read = partial(
+            open_dataset,
+            signature=opened.signature,
+            scratch=scratch.path,
+            preprocessor=opened.preprocessor if isinstance(opened, Source) else None,
+            reading=reading,
+            guesses=Guesses(progress.note),
+        )
+        scored = data if eval_data is None else eval_data
+        paths = tuple(Path(x) if isinstance(x, str | os.PathLike) else None for x in (data, scored))
+        data = data if isinstance(opened, Source) else opened.data
+        enough = _ENOUGH_TO_CUT if space.tries_cuts or (recipe and recipe.cuts) else _ENOUGH_TO_CALIBRATE
+        if space.distillation != "no" or (recipe and recipe.distilled):
+            enough = _ENOUGH_TO_DISTIL
+        if eval_data is None:
+            rows, held_out = _hold_out(read(data, limit=enough + _MOST_HELD_OUT), min(enough, _ENOUGH_TO_CUT))
+        else:
+            rows, held_out = read(data, limit=max(enough, _MOST_HELD_OUT)), read(eval_data)
+        rows = rows.unpaired()  # methods learn from both sides of each pair
+        budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
 
-    def job_for(source: Source) -> Job:
-        source = run_by(source, runner)
-        if reading.class_names:  # for the report
-            source.preprocessor = replace(source.preprocessor or Preprocessor(), class_names=reading.class_names)
-        job = Job(source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads)
-        size, folder = options.deployed_batch(batch, source.signature), None if out is None else Path(out)
-        return replace(job, batch=size, out=folder, resume=resume, data_paths=paths, progress=progress, started=started)
+        def job_for(source: Source) -> Job:
+            source = run_by(source, runner)
+            if reading.class_names:  # for the report
+                source.preprocessor = replace(source.preprocessor or Preprocessor(), class_names=reading.class_names)
+            job = Job(source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads)
+            job.executor = executor
+            size, folder = options.deployed_batch(batch, source.signature), None if out is None else Path(out)
+            return replace(
+                job, batch=size, out=folder, resume=resume, data_paths=paths, progress=progress, started=started
+            )
 
-    if mxnet:
-        from featherweight.engine.pipeline.mxnet_jobs import compress_twice
+        if mxnet:
+            from featherweight.engine.pipeline.mxnet_jobs import compress_twice
 
-        return compress_twice(mxnet, rows, cpu, job_for)
-    if live:
-        opened = export_live(live, (rows, held_out), scratch.path, progress)
-    assert isinstance(opened, Source)
-    return run_job(job_for(opened))
+            return compress_twice(mxnet, rows, cpu, job_for)
+        if live:
+            opened = export_live(live, (rows, held_out), scratch.path, progress)
+        assert isinstance(opened, Source)
+        return run_job(job_for(opened))
 
 
 def _open_mxnet(model: object, data: object) -> MXNetSource | None:
