@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+from featherweight.engine.core.files import discard
 from featherweight.engine.core.graph import Graph
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.recipe import Rewrite
@@ -31,7 +32,7 @@ class Artifact:
 
     def delete(self) -> None:
         for file in self.files:
-            file.unlink(missing_ok=True)
+            discard(file)
 
 
 @dataclass(frozen=True)

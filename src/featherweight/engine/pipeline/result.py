@@ -13,7 +13,7 @@ import onnx
 
 from featherweight.engine.backends.onnx.files import SINGLE_FILE_LIMIT, publish
 from featherweight.engine.core.errors import FeatherweightError
-from featherweight.engine.core.files import Scratch, copy_file, write_text
+from featherweight.engine.core.files import Scratch, copy_file, discard, write_text
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.roles import Artifact
@@ -117,7 +117,7 @@ class Result:
         kept = {*self.artifact.files, *(file for artifact, _ in self.others.values() for file in artifact.files)}
         for file in (*self._scratch.path.iterdir(), *self._scratch.path.glob(f"{COPIES}*/*")):
             if file.is_file() and file not in kept:
-                file.unlink()
+                discard(file)
 
 
 def save_companions(source: Path, out: OutputFolder) -> None:

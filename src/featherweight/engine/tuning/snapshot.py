@@ -83,8 +83,8 @@ class Snapshot:
             raise InputError(f"{path} is a pickle, as Neural Compressor wrote them, and is not opened. Tune again.")
         try:
             data = parse_json(content, str(path))
-            listed = data["runs"]
             require_version(f"The history {path}", data["version"], SNAPSHOT_VERSION)
+            listed = data["runs"]
             return cls(path, [Run(**run | {"entries": [Entry(**entry) for entry in run["entries"]]}) for run in listed])
         except InputError:
             raise
