@@ -18,7 +18,9 @@ def _rig(tmp_path_factory):
 
 
 @pytest.fixture
-def rig(_rig):
+def rig(_rig, monkeypatch):
+    # However busy the machine is, a run starts with both workers.
+    monkeypatch.setattr("featherweight.engine.backends.dask.roster.APPEAR_SECONDS", 600)
     _rig.fill()
     return _rig
 

@@ -45,7 +45,8 @@ class Parcel(NamedTuple):
         keys, size = list[str](), 0
         for key, piece in self.pieces.items():
             if key not in held:
-                keys, size = [*keys, key], size + piece.size
+                keys.append(key)
+                size += piece.size
             if size >= _BUNDLE_BYTES:
                 yield tuple(keys)
                 keys, size = [], 0

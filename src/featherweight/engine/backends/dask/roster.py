@@ -34,6 +34,7 @@ class Roster:
         self.notes: list[str] = []
         self.sent_bytes = 0
         self._joining: dict[Member, Future[bytes | str]] = {}
+        self._closing: list[Future[None]] = []
         self._refused: dict[str, str] = {}
         self._polled, self._is_connected, self._is_open = -POLL_SECONDS, True, False
 
@@ -82,11 +83,13 @@ class Roster:
 
     def dismiss(self, member: Member, reason: str) -> None:
         self._drop(member)
+        self._closing.append(member.close())
         self._refuse(member.address, reason)
 
     def close(self) -> None:
         with suppress(Exception):  # what is left goes when the scheduler sees the client go
-            wait([member.close() for member in (*self.members.values(), *self._joining)], _CLOSE_SECONDS)
+            self._closing += [member.close() for member in (*self.members.values(), *self._joining)]
+            wait(self._closing, _CLOSE_SECONDS if self._is_connected else 0)
         for member in [*self.members.values(), *self._joining]:
             self._drop(member)
 
