@@ -3,6 +3,7 @@
 # ruff: noqa: E402 (the extra is checked for before it is imported)
 
 import importlib
+import sys
 
 import numpy as np
 import onnxruntime
@@ -85,7 +86,7 @@ def test_the_best_checkpoint_is_a_fully_pruned_one_and_gives_the_result(tmp_path
     np.testing.assert_allclose(found, result(inputs[:5]), atol=1e-4)
 
     path = saver.best_model_path
-    later = CompressionCallback(network_configs("net.1")).load(Scored.load_from_checkpoint(path), path)
+    later = CompressionCallback(network_configs("net.1")[::2]).load(Scored.load_from_checkpoint(path), path)
     assert torch.equal(later.result(inputs)(inputs), result(inputs))
 
 
@@ -156,3 +157,19 @@ class PastForward(Lit):
 def test_a_step_that_cannot_be_distilled_is_named(tmp_path, kind, child, message):
     with pytest.raises(InputError, match=message):
         fitted(tmp_path, kind(), CompressionCallback(DistillationConfig(network(seed=5)), module=child))
+
+
+def test_coupled_pruning_that_cannot_see_the_model_stops_at_once(tmp_path):
+    with pytest.raises(InputError, match=r"must see a call of self\(...\)"):
+        fitted(tmp_path, PastForward(), CompressionCallback(network_configs()[0]))
+
+
+@pytest.mark.parametrize(
+    ("door", "package", "extra"),
+    [("lightning",) * 3, ("pytorch_lightning", "pytorch_lightning", "lightning"), ("huggingface", "accelerate", "hf")],
+)
+def test_a_missing_extra_gives_the_command(monkeypatch, door, package, extra):
+    monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.delitem(sys.modules, f"featherweight.training.{door}", raising=False)
+    with pytest.raises(ModuleNotFoundError, match=rf"needs {package}\. .*featherweight\[{extra}\].* pip install "):
+        importlib.import_module(f"featherweight.training.{door}")

@@ -62,7 +62,7 @@ class CompressionCallback(Compression, TrainerCallback):
 
     def load(self, model: torch.nn.Module, checkpoint: str | os.PathLike[str]) -> Self:
         """For the result of an earlier run. `model` has that folder's weights, as from `from_pretrained`."""
-        self._prepare(model, self._read(checkpoint))
+        self._adopt(model, self._read(checkpoint))
         return self
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -90,8 +90,9 @@ class CompressionCallback(Compression, TrainerCallback):
         self.manager.callbacks.on_epoch_end()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if args.load_best_model_at_end and state.best_model_checkpoint:  # its weights are in, but not its ranges
-            self.manager.load_state_dict(self._read(state.best_model_checkpoint)["manager"])
+        best = state.best_model_checkpoint
+        if args.load_best_model_at_end and best and Path(best).is_dir():  # its weights are in, but not its ranges
+            self.manager.load_state_dict(self._read(best)["manager"])
         self.manager.callbacks.on_train_end()
 
     def _train(self, train: Callable[..., Any], resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from featherweight.config import Torch2ONNXConfig
 from featherweight.config.checks import ArgumentError
 from featherweight.engine.backends.torch.calls import Call
+from featherweight.engine.backends.torch.ranks.writing import write_once
 from featherweight.engine.backends.torch.shrinking.hugging_face import without_training_setup
 from featherweight.engine.backends.torch.shrinking.rounds import shrunk
 from featherweight.engine.backends.torch.simulating.simulation import Simulation
@@ -68,18 +71,22 @@ class Compression:
 
     def save(self, root: str | os.PathLike[str], example_inputs: Any = None) -> None:
         """Saves `result()` into a folder, for `utils.pytorch.load`."""
-        self.result(example_inputs).save(root)
+        write_once(self.manager.model.unwrapped, Path(root), lambda: self.result(example_inputs).save(root))
 
     def export(self, path: str | os.PathLike[str], example_inputs: Any = None, **options: Any) -> None:
         """Writes `result()` as an ONNX file. The options are those of `Torch2ONNXConfig`."""
+        module = self.manager.model.unwrapped
         if isinstance(example_inputs, Torch2ONNXConfig):
             conf = example_inputs
         else:
-            example = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, self._example(example_inputs))
-            defaults = {"dtype": "int8" if "quantization" in self.configs else "fp32", "opset_version": _OPSET}
-            defaults["dynamic_axes"] = None if "input_names" in options else self._free_axes(example)
+            example = tree_map_only(torch.Tensor, torch.Tensor.cpu, self._example(example_inputs))
+            defaults: dict[str, Any] = {
+                "dtype": "int8" if "quantization" in self.configs else "fp32",
+                "opset_version": _OPSET,
+                "dynamic_axes": None if "input_names" in options else _free_axes(example),
+            }
             conf = Torch2ONNXConfig(example_inputs=example, **(defaults | options))
-        self.result(conf.example_inputs).export(path, conf)
+        write_once(module, Path(path), lambda: self.result(conf.example_inputs).export(path, conf))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A module may hold its callback, and copies of it need no teacher or trainer of their own."""
@@ -97,6 +104,12 @@ class Compression:
             manager.load_state_dict(state["manager"])
         self._manager = manager
         manager.callbacks.on_train_begin()
+
+    def _adopt(self, module: torch.nn.Module, state: Mapping[str, Any]) -> None:
+        """Takes over a run that is not to go on, and so needs no teacher."""
+        unused = {"distillation"} - self.configs.keys()
+        self._prepare(module, {"manager": {key: x for key, x in state["manager"].items() if key not in unused}})
+        self.manager.callbacks.on_train_end()
 
     def _move_teacher(self, device: torch.device) -> None:
         """Trainers move only their own model. A teacher that the user has put on an accelerator stays there."""
@@ -127,21 +140,22 @@ class Compression:
             if example is not None:
                 return example
         raise ArgumentError(
-            "Shrinking and export run the model, and no training batch was seen. Pass example_inputs: a tensor, a "
-            "tuple of the arguments of forward, or a dict of them."
+            "Shrinking and export run the model's forward, and no training step has called it. Pass example_inputs: "
+            "a tensor, a tuple of the arguments of forward, or a dict of them."
         )
 
     def _own_example(self) -> Any:
         raise NotImplementedError
 
-    def _free_axes(self, example: Any) -> dict[str, dict[int, str]] | None:
-        """For token inputs, the length too. None leaves the choice to the export, which frees the batch."""
-        if not isinstance(example, Mapping) or "input_ids" not in example:
-            return None
-        axes = {}
-        for name, x in example.items():
-            if isinstance(x, torch.Tensor) and x.dim():
-                is_text = x.dim() == 2 and ("mask" in name or not x.is_floating_point())
-                length = "decoder_tokens" if name.startswith("decoder_") else "tokens"
-                axes[name] = {0: "batch", 1: length} if is_text else {0: "batch"}
-        return axes
+
+def _free_axes(example: Any) -> dict[str, dict[int, str]] | None:
+    """For token inputs, the length too. None leaves the choice to the export, which frees the batch."""
+    if not isinstance(example, Mapping) or "input_ids" not in example:
+        return None
+    axes = {}
+    for name, x in example.items():
+        if isinstance(x, torch.Tensor) and x.dim():
+            is_text = x.dim() == 2 and ("mask" in name or not x.is_floating_point())
+            length = "decoder_tokens" if name.startswith("decoder_") else "tokens"
+            axes[name] = {0: "batch", 1: length} if is_text else {0: "batch"}
+    return axes

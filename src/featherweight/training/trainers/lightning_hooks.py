@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,8 +15,10 @@ from featherweight.config.checks import ArgumentError
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.samples import kept
 from featherweight.training.trainers.callback import Compression
+from featherweight.training.trainers.lightning_state import forget_scores, random_states, restore_random_state
 
 KEY = "featherweight"
+_NAME_THE_CHILD = "Name the child that it calls, as CompressionCallback(confs, module='net')"
 _SHARDING = {"FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy"}
 
 
@@ -26,6 +27,7 @@ class LightningHooks(Compression):
         """`confs` is as for `prepare_compression`. `module` names the child to compress, if not the whole."""
         super().__init__(confs)
         self._path = checks.instance_of(str)("module", module)
+        self._call = f"self.{module}(...)" if module else "self(...)"
         self._resumed: Mapping[str, Any] | None = None
         self._inputs: Any = None
         self._is_in_step = self._has_stepped = self._has_distilled = False
@@ -38,7 +40,7 @@ class LightningHooks(Compression):
     def load(self, pl_module: torch.nn.Module, checkpoint: str | os.PathLike[str]) -> Self:
         """For the result of an earlier run. `pl_module` has that file's weights, as from `load_from_checkpoint`."""
         saved = torch.load(checkpoint, "cpu", weights_only=True)
-        self._prepare(self._target(pl_module), self._checked(saved.get(KEY), f"The checkpoint {checkpoint}"))
+        self._adopt(self._target(pl_module), self._checked(saved.get(KEY), f"The checkpoint {checkpoint}"))
         return self
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
@@ -62,7 +64,7 @@ class LightningHooks(Compression):
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if not self._is_in_step:
             if not self.is_settled:
-                _forget_scores(trainer)
+                forget_scores(trainer)
             self.manager.callbacks.on_step_begin(batch_idx)
             self._is_in_step = True
 
@@ -89,7 +91,7 @@ class LightningHooks(Compression):
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if self._manager:
-            checkpoint[KEY] = self._state() | {"random": _random_states(trainer)}
+            checkpoint[KEY] = self._state() | {"random": random_states(trainer)}
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if KEY not in checkpoint and not checkpoint["global_step"]:  # as Lightning's tuner saves before training
@@ -97,10 +99,9 @@ class LightningHooks(Compression):
         state = self._checked(checkpoint.get(KEY), f"The checkpoint {trainer.ckpt_path or ''}".strip())
         if trainer.state.fn == "fit":
             self._resumed = state
-            _restore_random_state(trainer, state["random"])
+            restore_random_state(trainer, state["random"])
         else:
-            self._prepare(self._target(pl_module), state)
-            self.manager.callbacks.on_train_end()
+            self._adopt(self._target(pl_module), state)
 
     def _training_step(self, trainer: Any, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """A callback cannot change the loss, so this stands in for the strategy's method and watches the model."""
@@ -120,19 +121,26 @@ class LightningHooks(Compression):
         if calls and self._inputs is None:
             call = kept(Call.of(calls[0][0]))
             self._inputs = {name: x for name, x in call.kwargs.items() if name != "labels"} or call.args
+        if not calls and result is not None and self._pruning_needs_calls():
+            raise ArgumentError(
+                f"This pruning must see a call of {self._call}, and training_step made none. {_NAME_THE_CHILD}."
+            )
         if not distills or self._has_distilled or (result is None and pl_module.automatic_optimization):
             return result
         if len(calls) != 1 or not pl_module.automatic_optimization:
             cause = f"called it {len(calls)} times" if pl_module.automatic_optimization else "optimizes by hand"
             raise ArgumentError(
-                f"Distillation needs one call of {self._path or 'self'}(...) and a returned loss, and training_step "
-                f"{cause}. Name the child that it calls, as CompressionCallback(confs, module='net'), or write "
-                "loss = callback.distill(inputs, output, loss) in training_step."
+                f"Distillation needs one call of {self._call} and a returned loss, and training_step {cause}. "
+                f"{_NAME_THE_CHILD}, or write loss = callback.distill(inputs, output, loss) in training_step."
             )
         with trainer.precision_plugin.train_step_context():
             if isinstance(result, Mapping):
                 return {**result, "loss": self.distill(*calls[0], result.get("loss"))}
             return self.distill(*calls[0], result)
+
+    def _pruning_needs_calls(self) -> bool:
+        pruning = self.manager.techniques.get("pruning")
+        return bool(pruning) and any(pruner.needs_calls for pruner in pruning.pruners)
 
     def _target(self, pl_module: torch.nn.Module) -> torch.nn.Module:
         try:
@@ -150,34 +158,3 @@ def _as_inputs(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str,
     if args and kwargs:
         return dict(zip(inspect.signature(module.forward).parameters, args, strict=False)) | kwargs
     return dict(kwargs) or args
-
-
-def _forget_scores(trainer: Any) -> None:
-    """Those of a denser model would stay the best, and set off early stopping."""
-    for stopper in trainer.early_stopping_callbacks:
-        stopper.best_score, stopper.wait_count = _worst(stopper, stopper.best_score), 0
-    for saver in trainer.checkpoint_callbacks:
-        if getattr(saver, "monitor", None) and saver.best_k_models:
-            # The files stay in its list, so that it deletes them as others take their places.
-            saver.best_k_models = {path: _worst(saver, x) for path, x in saver.best_k_models.items()}
-
-
-def _worst(callback: Any, score: torch.Tensor) -> torch.Tensor:
-    return torch.tensor(math.inf if callback.mode == "min" else -math.inf, device=score.device)
-
-
-def _random_states(trainer: Any) -> list[dict[str, torch.Tensor]]:
-    """By rank. Lightning saves none, so shuffling and dropout would take another course after a resume."""
-    device = trainer.strategy.root_device
-    own = {"cpu": torch.get_rng_state()}
-    if device.type != "cpu":
-        own[device.type] = torch.get_device_module(device).get_rng_state(device)
-    return [trainer.strategy.broadcast(own, src=rank) for rank in range(trainer.world_size)]
-
-
-def _restore_random_state(trainer: Any, states: list[dict[str, torch.Tensor]]) -> None:
-    if len(states) == trainer.world_size:
-        own, device = states[trainer.global_rank], trainer.strategy.root_device
-        torch.set_rng_state(own["cpu"])
-        if device.type != "cpu" and device.type in own:
-            torch.get_device_module(device).set_rng_state(own[device.type], device)
