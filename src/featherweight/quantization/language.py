@@ -15,6 +15,7 @@ from featherweight.config.checks import ArgumentError
 from featherweight.engine.backends.huggingface.language.converting import converted_copy
 from featherweight.engine.backends.huggingface.language.decoder import TorchDecoder
 from featherweight.engine.backends.huggingface.language.opening import context_of, dimensions_of
+from featherweight.engine.backends.torch.arrays import free_bytes
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
@@ -52,7 +53,7 @@ def open_language(
             raise InputError("AWQ and NF4 need a scale per channel or per group. Leave out granularity='per_tensor'.")
         if any(call.kwargs.get("inputs_embeds") is not None for call in calls):
             raise InputError("AWQ and NF4 calibrate on input_ids, not on inputs_embeds.")
-        decoder = TorchDecoder(tuning.copy_on_cpu().float())
+        decoder = TorchDecoder(tuning.copy_on_device().float())
     except InputError:
         if has_no_other_way:
             raise
@@ -137,7 +138,8 @@ class LanguageTuning:
             raise InputError(f"Expected token ids below {dimensions.vocabulary}. Use the model's own tokenizer.")
         windows = as_windows(tokens, context := min(longest, CONTEXT, context_of(model.config) or CONTEXT))
         wanted = min(len(windows), _MOST_TOKENS // context)
-        free = memory.free_bytes() + 4 * dimensions.parameters  # it is loaded already
+        device = self._decoder.chain.device
+        free = int(min(memory.free_bytes(), free_bytes(device))) + 4 * dimensions.parameters  # it is loaded already
         if (count := memory.windows_that_fit(dimensions, context, wanted, free)) < wanted:
             self._log.warn(f"Calibrating on {count} rows and not {wanted}, since no more fit in memory.")
         return windows[:count]

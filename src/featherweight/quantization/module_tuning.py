@@ -16,6 +16,7 @@ import torch
 
 from featherweight.config import checks
 from featherweight.config.quantizing import QuantConfig
+from featherweight.engine.backends.torch.arrays import device_of, free_bytes, is_host
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.halved import halved_of
 from featherweight.engine.backends.torch.hessian import mean_curvatures
@@ -45,6 +46,8 @@ from featherweight.quantization.tuner import Tuner
 from featherweight.quantization.workspace import config_text
 
 _CURVATURE_BATCHES = 2
+# One to calibrate, one to convert or to evaluate, and about as much again for their activations.
+_COPIES = 3
 
 
 class ModuleTuning:
@@ -76,10 +79,21 @@ class ModuleTuning:
 
     @cached_property
     def on_cpu(self) -> torch.nn.Module:
-        return self.copy_on_cpu()
-
-    def copy_on_cpu(self) -> torch.nn.Module:
         return in_float(self._module).cpu().eval()
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Where calibration and rounding run: on the module's GPU, if it has one and that has room for copies."""
+        parameters = list(self._module.parameters())
+        if is_host(device := device_of(self._module)) or any(x.device != device for x in parameters):
+            return torch.device("cpu")
+        if free_bytes(device) < _COPIES * 4 * sum(x.numel() for x in parameters):
+            self._log.warn(f"Calibration runs on the CPU, since {device} has no room for {_COPIES} float32 copies.")
+            return torch.device("cpu")
+        return device
+
+    def copy_on_device(self) -> torch.nn.Module:
+        return in_float(self._module).to(self.device).eval()
 
     def save(self, module: torch.nn.Module) -> Artifact:
         return save_module(module, self._scratch.path / f"{uuid.uuid4().hex}.safetensors")
@@ -139,7 +153,7 @@ class ModuleTuning:
     def search(self, calls: Sequence[Call], space: Space, **job: Any) -> PyTorchModel | None:
         """`job` has any other fields of the `Job`."""
         samples = Calls(single_rows(self.on_cpu, calls))
-        native = TorchModel(self.on_cpu, samples, self.target, self._scratch.path)
+        native = TorchModel(self.on_cpu, samples, self.target, self._scratch.path, self.device)
         name, runtime, rows = type(self._module).__name__, TorchRuntime(self.on_cpu, samples), Dataset(samples)
         source = Source(name, SIGNATURE, None, lambda: self.original, runtime, native)
         fields = {"target": self.target, "threads": torch.get_num_threads()} | job

@@ -86,9 +86,10 @@ class CompressionManager:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if isinstance(state, Mapping):
+            require_version("The checkpoint", state.get("version", STATE_VERSION), STATE_VERSION)
         if not isinstance(state, Mapping) or not {"version", "follows_optimizer"} <= state.keys():
             raise ArgumentError("Expected what CompressionManager.state_dict returned. A model's goes to the model.")
-        require_version("The checkpoint", state["version"], STATE_VERSION)
         saved = [kind for kind in _SETUP if kind in state]
         if set(saved) != set(self.techniques):
             raise ArgumentError(

@@ -137,9 +137,10 @@ class PruningCallbacks:
         return {"version": STATE_VERSION, "pruners": [pruner.state() for pruner in self.pruners]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if isinstance(state, Mapping):
+            require_version("The checkpoint's pruning state", state.get("version", STATE_VERSION), STATE_VERSION)
         if not isinstance(state, Mapping) or not {"version", "pruners"} <= state.keys():
             raise ArgumentError("Expected the state of pruning, as state_dict returned it. Is this another run's?")
-        require_version("The checkpoint's pruning state", state["version"], STATE_VERSION)
         if len(state["pruners"]) != len(self.pruners):
             raise ArgumentError(
                 f"The checkpoint has {len(state['pruners'])} pruners, and the config {len(self.pruners)}. "

@@ -33,12 +33,12 @@ class _NumPy:
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
-    def cholesky(self, matrix: np.ndarray) -> np.ndarray | None:
-        """The lower factor, or None if there is none. It may overwrite the matrix."""
+    def cholesky(self, matrix: np.ndarray, *, lower: bool) -> np.ndarray | None:
+        """None if there is no such factor. It may overwrite the matrix."""
         from scipy.linalg import LinAlgError, cholesky
 
         try:
-            return cholesky(matrix.T, overwrite_a=True, check_finite=False).T
+            return cholesky(matrix, lower, overwrite_a=True, check_finite=False)
         except LinAlgError:
             return None
 

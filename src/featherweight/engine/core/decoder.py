@@ -1,4 +1,7 @@
-"""The role of a language model as methods see it: a chain of stages, each with its weight matrices."""
+"""The role of a language model as methods see it: a chain of stages, each with its weight matrices.
+
+Weights, inputs and states are on the model's device, as `core.arrays` has them. All else is NumPy's.
+"""
 
 from __future__ import annotations
 

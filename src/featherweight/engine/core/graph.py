@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 
+from featherweight.engine.core.arrays import Array
 from featherweight.engine.core.window import Window
 
 Mode = Literal["static", "dynamic", "weight_only", "bf16", "fp16", "float"]
@@ -80,6 +81,8 @@ class Layer:
     """What else than `op` its type is called in the user's model."""
     in_body: bool = False
     """Whether it is inside a branch or a loop."""
+    to_device: Callable[[np.ndarray], Array] = np.asarray
+    """Sends an array to where its weights are, for work that is worth doing there."""
 
     @property
     def parameters(self) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from featherweight.engine.core.arrays import namespace, to_host
 from featherweight.engine.core.scheme import Grid, Scheme
 from featherweight.engine.core.signature import Arrays
 
@@ -28,7 +29,8 @@ class Grouped:
 
     @property
     def arrays(self) -> Arrays:
-        return {"integers": self.integers, "scale": self.scale, "zero_point": self.zero_point}
+        """On the host."""
+        return {name: to_host(getattr(self, name)) for name in ("integers", "scale", "zero_point")}
 
     def dequantize(self) -> np.ndarray:
         return spread_grid(self.scheme, self.scale, self.zero_point, self.integers.shape[1]).dequantize(self.integers)
@@ -46,19 +48,20 @@ def group_size(scheme: Scheme, width: int) -> int:
 def spread_grid(scheme: Scheme, scale: np.ndarray, zero_point: np.ndarray, width: int) -> Grid:
     """The grid that has each group's scale at every one of its weights."""
     size = group_size(scheme, width)
-    return Grid(scheme, *(np.repeat(array, size, axis=-1)[..., :width] for array in (scale, zero_point)))
+    return Grid(scheme, *(namespace(array).repeat(array, size, axis=-1)[..., :width] for array in (scale, zero_point)))
 
 
 def in_groups(matrix: np.ndarray, size: int) -> np.ndarray:
     """[..., input] as [..., group, input in the group], with zeros to fill the last group."""
     if missing := -matrix.shape[-1] % size:
-        matrix = np.pad(matrix, [(0, 0)] * (matrix.ndim - 1) + [(0, missing)])
+        matrix = namespace(matrix).pad(matrix, [(0, 0)] * (matrix.ndim - 1) + [(0, missing)])
     return matrix.reshape(*matrix.shape[:-1], -1, size)
 
 
 def half_exact(scale: np.ndarray) -> np.ndarray:
     """The nearest positive scales that 16 bits can hold, so that storing them so loses nothing."""
-    return scale.clip(_HALF.smallest_subnormal, _HALF.max).astype(np.float16).astype(np.float32)
+    xp, clipped = namespace(scale), scale.clip(float(_HALF.smallest_subnormal), float(_HALF.max))
+    return xp.astype(xp.astype(clipped, np.float16), np.float32)
 
 
 def pack(values: np.ndarray, bits: int) -> np.ndarray:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ml_dtypes
 import numpy as np
-from scipy.linalg import LinAlgError, cholesky
 
+from featherweight.engine.core.arrays import Array, namespace
 from featherweight.engine.core.scheme import Grid, Scheme
 
 # Without VNNI, x86 adds the products of weights 2i and 2i+1 in 16 bits: 255 * 128 fits, 255 * 129 does not.
@@ -38,19 +38,20 @@ def round_to_nearest(weights: np.ndarray, grid: Grid, limit_pairs: bool = False)
     return integers
 
 
-def round_with_feedback(weights: np.ndarray, grid: Grid, gram: np.ndarray, limit_pairs: bool = False) -> np.ndarray:
+def round_with_feedback(weights: Array, grid: Grid, gram: Array, limit_pairs: bool = False) -> Array:
     """Rounds one input's weights at a time, and lets the inputs still to come make up for the error.
 
-    `gram` is the sum of x xᵀ over the layer's inputs, per group. This is GPTQ's rule, in LDL form.
+    `gram` is the sum of x xᵀ over the layer's inputs, per group. This is GPTQ's rule, in LDL form. It runs where `gram`
+    is, and the integers are there too.
     """
-    feedback = _feedback(gram)
+    xp, feedback = namespace(gram), _feedback(gram)
     # Input-major, so that each step reads contiguous memory.
     exact, scale, zero_point = (
-        np.broadcast_to(array, weights.shape).transpose(0, 2, 1) for array in (weights, grid.scale, grid.zero_point)
+        xp.broadcast_to(xp.asarray(x), weights.shape).swapaxes(1, 2) for x in (weights, grid.scale, grid.zero_point)
     )
-    exact = np.ascontiguousarray(exact)
-    errors = np.zeros_like(exact)
-    integers = np.empty(exact.shape, grid.scheme.dtype)
+    exact = xp.ascontiguousarray(exact)
+    errors = xp.zeros_like(exact)
+    integers = xp.empty(exact.shape, grid.scheme.dtype)
     scheme, width = grid.scheme, weights.shape[-1]
     for start in range(0, width, _BLOCK):
         stop = min(start + _BLOCK, width)
@@ -58,30 +59,29 @@ def round_with_feedback(weights: np.ndarray, grid: Grid, gram: np.ndarray, limit
         for i in range(start, stop):
             wanted = block[:, i - start] + (feedback[:, i : i + 1, start:i] @ errors[:, start:i])[:, 0]
             rounded = scheme.nearest(wanted / scale[:, i], zero_point[:, i])
-            rounded = np.where(exact[:, i] == 0, zero_point[:, i], rounded)  # what was pruned stays so
+            rounded = xp.where(exact[:, i] == 0, zero_point[:, i], rounded)  # what was pruned stays so
             if limit_pairs and i % 2:
-                rounded = _beside(integers[:, i - 1].astype(np.float32), rounded)
+                rounded = _beside(xp.astype(integers[:, i - 1], np.float32), rounded)
             integers[:, i] = rounded
             errors[:, i] = exact[:, i] - scheme.steps(rounded, zero_point[:, i]) * scale[:, i]
-    return np.ascontiguousarray(integers.transpose(0, 2, 1))
+    return xp.ascontiguousarray(integers.swapaxes(1, 2))
 
 
-def _feedback(gram: np.ndarray) -> np.ndarray:
+def _feedback(gram: Array) -> Array:
     """Row i says how much of each earlier input's error to add to input i."""
-    feedback = np.zeros_like(gram)
+    xp = namespace(gram)
+    feedback = xp.zeros_like(gram)
     for group, matrix in enumerate(gram):
         size = matrix.diagonal().mean()
-        if not 0 < size < np.inf:
+        if not 0 < float(size) < np.inf:
             continue
         for damping in (_DAMPING, 10 * _DAMPING, 1):  # float32 sums can leave it slightly indefinite
-            reverse = matrix[::-1, ::-1] / size
-            reverse[np.diag_indices(len(matrix))] += damping
-            try:
-                upper = cholesky(reverse.T, overwrite_a=True, check_finite=False)
-            except LinAlgError:
-                continue
-            np.divide(upper, upper.diagonal()[:, None], out=feedback[group, ::-1, ::-1])
-            break
+            reverse = xp.flip(matrix, (0, 1)) / size
+            xp.fill_diagonal(reverse, reverse.diagonal() + damping)
+            if (upper := xp.cholesky(reverse.T, lower=False)) is not None:
+                upper /= xp.copy(upper.diagonal())[:, None]
+                feedback[group] = xp.flip(upper, (0, 1))
+                break
     return feedback
 
 
@@ -89,9 +89,10 @@ def _pairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return matrix[..., : matrix.shape[-1] - 1 : 2], matrix[..., 1::2]
 
 
-def _beside(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _beside(first: Array, second: Array) -> Array:
     """The nearest values to `second` that cannot saturate next to `first`."""
-    return np.minimum(np.maximum(second, -PAIR_LIMIT - first), PAIR_LIMIT - first)
+    xp = namespace(second)
+    return xp.minimum(xp.maximum(second, -PAIR_LIMIT - first), PAIR_LIMIT - first)
 
 
 def make_room_for_bias(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -19,6 +20,13 @@ def is_host(device: torch.device) -> bool:
 
 def device_of(module: torch.nn.Module) -> torch.device:
     return next((parameter.device for parameter in module.parameters()), torch.device("cpu"))
+
+
+def free_bytes(device: torch.device) -> float:
+    """Of a GPU, with what torch holds for reuse. Infinite where that is not known."""
+    if device.type != "cuda":
+        return math.inf
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def for_core(tensor: torch.Tensor) -> Array:
@@ -43,7 +51,6 @@ class _Tensors:
 
     rint = staticmethod(torch.round)
     flip = staticmethod(torch.flip)
-    transpose = staticmethod(torch.permute)
     ascontiguousarray = staticmethod(torch.Tensor.contiguous)
     copy = staticmethod(torch.clone)
 
@@ -89,9 +96,9 @@ class _Tensors:
     def vdot(self, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
         return (first * second).sum()
 
-    def cholesky(self, matrix: torch.Tensor) -> torch.Tensor | None:
-        lower, failed = torch.linalg.cholesky_ex(matrix)
-        return None if failed else lower
+    def cholesky(self, matrix: torch.Tensor, *, lower: bool) -> torch.Tensor | None:
+        factor, failed = torch.linalg.cholesky_ex(matrix, upper=not lower)
+        return None if failed else factor
 
     def map(self, function: Callable[[Any], Array], items: Iterable[Any]) -> Iterable[Array]:
         return map(function, items)

@@ -65,7 +65,7 @@ def halve(root: nn.Module, sites: Iterable[Site], modes: Mapping[str, Mode]) -> 
 
 def halve_as_saved(root: nn.Module, state: MutableMapping[str, Any]) -> None:
     if HALF_KEY in state:
-        plan = decode_plan(state[HALF_KEY])
+        plan = decode_plan(state[HALF_KEY], HALF_VERSION)
         Halved(root, plan["layers"], plan["stored"])
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import copy
+import logging
 import math
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from featherweight.engine.backends.torch.arrays import namespace_on
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.exporting.float_export import evaluating
 from featherweight.engine.backends.torch.halved import halve
@@ -21,12 +24,14 @@ from featherweight.engine.backends.torch.integers.program import LayerProgram, P
 from featherweight.engine.backends.torch.integers.rounded import Rounded
 from featherweight.engine.backends.torch.samples import SIGNATURE, Calls, to_array
 from featherweight.engine.backends.torch.saving import save_module
+from featherweight.engine.backends.torch.transfers import in_bulk
 from featherweight.engine.backends.torch.walking.attachment import Watcher, clone
 from featherweight.engine.backends.torch.walking.flow import Flow
 from featherweight.engine.backends.torch.walking.operators import Product
 from featherweight.engine.backends.torch.walking.recording import RecordingWalk
 from featherweight.engine.backends.torch.walking.sites import Site
 from featherweight.engine.backends.torch.walking.walk import Link, Variable
+from featherweight.engine.core.arrays import Array
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import Graph, Layer, with_ends
 from featherweight.engine.core.plan import Plan
@@ -36,6 +41,10 @@ from featherweight.engine.core.signature import Arrays
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
 from featherweight.engine.data.padding import MASK
+
+_CPU = torch.device("cpu")
+
+_logger = logging.getLogger("featherweight")
 
 
 @dataclass
@@ -49,9 +58,13 @@ class _Tracing:
 class TorchModel:
     signature = SIGNATURE
 
-    def __init__(self, module: torch.nn.Module, calls: Calls, target: Target, scratch: Path) -> None:
+    def __init__(
+        self, module: torch.nn.Module, calls: Calls, target: Target, scratch: Path, device: torch.device = _CPU
+    ) -> None:
+        """The module and the calls are on the CPU. A copy of the module makes its passes on `device`."""
         self._module, self._calls, self._target, self._scratch = module, calls, target, scratch
-        self._watcher = Watcher(in_float(module))
+        self._device = device if _runs_on(device, module, calls) else _CPU
+        self._watcher = Watcher(in_float(module).to(self._device))
         self._divisors: Arrays = {}
         self._tracing = _Tracing()
         for call in calls:
@@ -88,11 +101,18 @@ class TorchModel:
 
     def stream(self, tensors: Sequence[str], batches: Iterable[Arrays]) -> Iterator[Arrays]:
         """A tensor on a branch that a batch does not take is empty."""
-        for batch in batches:
-            call, walk = self._calls.of(batch), _Streaming(self._watcher, self._flow, set(tensors), self._divisors)
-            self._run(walk, call)
+
+        def passes() -> Iterator[tuple[tuple[Arrays, Call, _Streaming], dict[str, torch.Tensor]]]:
+            for batch in batches:
+                call, walk = self._calls.of(batch), _Streaming(self._watcher, self._flow, set(tensors), self._divisors)
+                self._run(walk, call)
+                yield (batch, call, walk), walk.found
+
+        for (batch, call, walk), found in in_bulk(passes()):
+            for name, divisors in walk.divisors:
+                found[name] /= divisors
             mask = {MASK: to_array(call.kwargs[MASK])} if torch.is_tensor(call.kwargs.get(MASK)) else {}
-            yield batch | mask | dict.fromkeys(tensors, np.empty(0, np.float32)) | walk.found
+            yield batch | mask | dict.fromkeys(tensors, np.empty(0, np.float32)) | found
 
     def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:
         module, sites = clone(self._module), self._flow.sites
@@ -123,7 +143,7 @@ class TorchModel:
     def _run(self, walk: RecordingWalk, call: Call) -> None:
         self._watcher.make_walk = lambda: walk
         with evaluating(self._watcher.root):
-            call(self._watcher.root)
+            call.map(lambda x: x.to(self._device, non_blocking=True))(self._watcher.root)
 
     def _owns_weights(self, layer: str) -> bool:
         """Whether they are a whole parameter that no other layer reads, so that a method may change them."""
@@ -155,8 +175,26 @@ class _Describing(RecordingWalk):
 
     def run_weight(self, site: Site, weight: torch.Tensor) -> torch.Tensor:
         read = lambda: to_array(site.layout.to_matrix(weight))  # noqa: E731
-        self._layers.setdefault(site.name, replace(site.describe(), weights=read))
+        self._layers.setdefault(
+            site.name, replace(site.describe(), weights=read, to_device=partial(_sent, weight.device))
+        )
         return weight
+
+
+def _runs_on(device: torch.device, module: torch.nn.Module, calls: Calls) -> bool:
+    """Some arguments must stay on the CPU, such as the lengths of packed sequences, and calls do not say which."""
+    try:
+        for call in islice(calls, int(device != _CPU)):
+            with evaluating(moved := in_float(module).to(device)):
+                call.map(lambda tensor: tensor.to(device))(moved)
+    except RuntimeError as error:
+        _logger.warning("Calibration runs on the CPU, since the model fails on %s: %s", device, error)
+        return False
+    return True
+
+
+def _sent(device: torch.device, values: np.ndarray) -> Array:
+    return namespace_on(device).asarray(values)
 
 
 def _bias(bias: torch.Tensor | None, channels: int) -> np.ndarray | None:
@@ -167,7 +205,9 @@ class _Streaming(RecordingWalk):
     def __init__(self, watcher: Watcher, flow: Flow, wanted: set[str], divisors: Arrays) -> None:
         super().__init__(watcher, flow)
         self._wanted, self._divisors = wanted, divisors
-        self.found: Arrays = {}
+        self.found: dict[str, torch.Tensor] = {}
+        self.divisors: list[tuple[str, np.ndarray]] = []
+        """What to divide some of them by."""
 
     def run_layer(self, site: Site, source: Variable, product: Product) -> torch.Tensor:
         name = self.known.input_of(site.name) if site.name in self.known.inputs else ""
@@ -175,7 +215,7 @@ class _Streaming(RecordingWalk):
             is_lone = site.kind == "conv" and product.input.dim() < product.weight.dim()
             self._keep(name, product.input[None] if is_lone else product.input)
             if site.name in self._divisors:
-                self.found[name] /= self._divisors[site.name]
+                self.divisors.append((name, self._divisors[site.name]))
         return self._keep(site.name, product(product.input, product.weight))
 
     def run_link(self, link: Link) -> torch.Tensor:
@@ -183,5 +223,7 @@ class _Streaming(RecordingWalk):
 
     def _keep(self, name: str, values: torch.Tensor) -> torch.Tensor:
         if name in self._wanted and name not in self.found:
-            self.found[name] = to_array(values)
+            self.found[name] = values.detach().to(
+                torch.float32 if values.is_floating_point() else values.dtype, copy=True
+            )
         return values

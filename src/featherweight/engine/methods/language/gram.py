@@ -7,10 +7,9 @@ from functools import cached_property, reduce
 from operator import iadd
 
 import numpy as np
-import scipy.linalg
 
+from featherweight.engine.core.arrays import Array, namespace
 from featherweight.engine.core.errors import InputError
-from featherweight.engine.core.parallel import ordered_map
 from featherweight.engine.methods.moments import solve
 
 _CHUNK = 2048
@@ -22,38 +21,41 @@ _SILENT, _SINGULAR = 1e-10, 1e-6
 class Gram:
     """The weighted sum of x xᵀ. An error e in a row of weights costs e G eᵀ."""
 
-    def __init__(self, matrix: np.ndarray) -> None:
-        self.matrix = matrix
-        self.power = np.maximum(matrix.diagonal(), max(_SILENT * matrix.diagonal().mean(), 1e-30))
-        self.sizes = np.sqrt(self.power)
-        self.order = np.argsort(-self.power, kind="stable")
+    def __init__(self, matrix: Array) -> None:
+        self.matrix, self._xp = matrix, namespace(matrix)
+        self.power = self._xp.maximum(matrix.diagonal(), max(_SILENT * matrix.diagonal().mean(), 1e-30))
+        self.sizes = self._xp.sqrt(self.power)
+        self.order = self._xp.argsort(-self.power, kind="stable")
         """The loudest channels first, while most others can still make up for them."""
 
     @classmethod
-    def of(cls, name: str, inputs: np.ndarray, token_weights: np.ndarray) -> Gram:
-        def part(rows: slice) -> np.ndarray:
-            weighted = inputs[rows] * np.sqrt(token_weights[rows, None])
+    def of(cls, name: str, inputs: Array, token_weights: np.ndarray) -> Gram:
+        xp = namespace(inputs)
+        roots = xp.asarray(np.sqrt(token_weights))
+
+        def part(rows: slice) -> Array:
+            weighted = inputs[rows] * roots[rows, None]
             return weighted.T @ weighted
 
-        matrix = _summed(part, len(inputs))
-        if not np.isfinite(matrix.diagonal()).all():
+        matrix = _summed(part, inputs)
+        if not xp.isfinite(matrix.diagonal()).all():
             raise InputError(f"The inputs of {name} hold NaN or infinity in float. Check that the model runs in torch.")
         return cls(matrix)
 
     @cached_property
-    def balanced(self) -> np.ndarray:
+    def balanced(self) -> Array:
         """Of the channels in `order`, each divided by its size."""
-        matrix = (self.matrix / self.sizes / self.sizes[:, None])[np.ix_(self.order, self.order)]
-        np.fill_diagonal(matrix, 1)
+        matrix = (self.matrix / self.sizes / self.sizes[:, None])[self.order[:, None], self.order]
+        self._xp.fill_diagonal(matrix, 1)
         return matrix
 
     @cached_property
-    def residual_power(self) -> np.ndarray:
+    def residual_power(self) -> Array:
         """Of each channel, what those after it cannot stand in for: the cost of its rounding error under GPTQ."""
         factor = self._factor(_DAMPING)
-        shares = np.ones_like(self.power)
+        shares = self._xp.ones_like(self.power)
         if factor is not None:
-            shares[self.order] = factor.diagonal()[::-1] ** 2
+            shares[self.order] = self._xp.flip(factor.diagonal(), (0,)) ** 2
         return shares * self.power
 
     @property
@@ -62,19 +64,21 @@ class Gram:
             return True
         return bool(factor.diagonal().min() ** 2 < 10 * _SINGULAR)
 
-    def correction(self, products: np.ndarray, damping: float) -> np.ndarray:
+    def correction(self, products: Array, damping: float) -> Array:
         """What to add to the weights to predict some errors, from the inputs' `weighted_products` with them."""
-        return solve(self.matrix + np.diag(damping * self.power), products).T
+        solver = solve if self._xp.is_host else self._xp.linalg.solve
+        return solver(self.matrix + self._xp.diag(damping * self.power), products).T
 
-    def _factor(self, damping: float) -> np.ndarray | None:
-        damped = self.balanced[::-1, ::-1] + damping * np.eye(len(self.power), dtype=np.float32)
-        factor, failed = scipy.linalg.lapack.spotrf(damped, lower=True, overwrite_a=True, clean=False)
-        return None if failed else factor
+    def _factor(self, damping: float) -> Array | None:
+        xp = self._xp
+        damped = xp.flip(self.balanced, (0, 1)) + damping * xp.eye(len(self.power), dtype=np.float32)
+        return xp.cholesky(xp.astype(damped, np.float32), lower=True)
 
 
-def weighted_products(inputs: np.ndarray, wanted: np.ndarray, got: np.ndarray, token_weights: np.ndarray) -> np.ndarray:
+def weighted_products(inputs: Array, wanted: Array, got: Array, token_weights: np.ndarray) -> Array:
     """[input channel, channel of wanted - got]"""
-    return _summed(lambda rows: inputs[rows].T @ ((wanted[rows] - got[rows]) * token_weights[rows, None]), len(inputs))
+    factors = namespace(inputs).asarray(token_weights)
+    return _summed(lambda rows: inputs[rows].T @ ((wanted[rows] - got[rows]) * factors[rows, None]), inputs)
 
 
 def shares(values: np.ndarray) -> np.ndarray:
@@ -83,5 +87,6 @@ def shares(values: np.ndarray) -> np.ndarray:
     return (values / total if 0 < total < np.inf else np.full(len(values), 1 / len(values))).astype(np.float32)
 
 
-def _summed(part: Callable[[slice], np.ndarray], count: int) -> np.ndarray:
-    return reduce(iadd, ordered_map(part, (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK))))
+def _summed(part: Callable[[slice], Array], inputs: Array) -> Array:
+    chunks = (slice(start, start + _CHUNK) for start in range(0, len(inputs), _CHUNK))
+    return reduce(iadd, namespace(inputs).map(part, chunks))

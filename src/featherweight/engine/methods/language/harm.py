@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from featherweight.engine.core.arrays import Array, namespace, to_host
 from featherweight.engine.core.grouped import group_size, in_groups
 from featherweight.engine.core.scheme import Scheme
 from featherweight.engine.methods.language.clipping import clipped_scales
@@ -36,7 +37,7 @@ class Exposure:
         return float(harm)
 
 
-def drawn(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A sample whose plain mean is near the weighted mean of them all."""
+def drawn(rows: Array, weights: np.ndarray) -> np.ndarray:
+    """A sample whose plain mean is near the weighted mean of them all. It is on the host."""
     picks = np.searchsorted(np.cumsum(shares(weights), dtype=np.float64), (np.arange(_SAMPLE) + 0.5) / _SAMPLE)
-    return rows[np.minimum(picks, len(rows) - 1)]
+    return to_host(rows[namespace(rows).asarray(np.minimum(picks, len(rows) - 1))])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from featherweight.engine.core.arrays import Array, namespace
 from featherweight.engine.core.grouped import Grouped, spread_grid
 from featherweight.engine.core.rounding import round_with_feedback
 from featherweight.engine.core.scheme import Grid, Scheme
@@ -14,27 +15,29 @@ from featherweight.engine.methods.language.gram import Gram
 _MOST_WEIGHTS = 2**22
 
 
-def channel_costs(gram: Gram | None, width: int, *, feedback: bool) -> np.ndarray:
+def channel_costs(gram: Gram | None, width: int, *, feedback: bool) -> Array:
     """Of a squared rounding error in each input's weights."""
     return np.ones(width, np.float32) if gram is None else gram.residual_power if feedback else gram.power
 
 
-def round_matrix(weights: np.ndarray, scheme: Scheme, gram: Gram | None, *, feedback: bool) -> Grouped:
-    width = weights.shape[1]
+def round_matrix(weights: Array, scheme: Scheme, gram: Gram | None, *, feedback: bool) -> Grouped:
+    xp, width = namespace(weights), weights.shape[1]
     scale, zero_point, _ = clipped_scales(weights, scheme, channel_costs(gram, width, feedback=feedback))
-    integers, step = np.empty(weights.shape, scheme.dtype), max(_MOST_WEIGHTS // width, width)
+    integers, step = xp.empty(weights.shape, scheme.dtype), max(_MOST_WEIGHTS // width, width)
     for rows in (slice(start, start + step) for start in range(0, len(weights), step)):
         grid = spread_grid(scheme, scale[rows], zero_point[rows], width)
         integers[rows] = _in_order(weights[rows], grid, gram) if gram and feedback else grid.quantize(weights[rows])
     return Grouped(scheme, integers, scale, zero_point)
 
 
-def _in_order(weights: np.ndarray, grid: Grid, gram: Gram) -> np.ndarray:
+def _in_order(weights: Array, grid: Grid, gram: Gram) -> Array:
     """The scales were fixed beforehand, so the groups stay whole and the runtime needs no index of them."""
 
-    def ordered(matrix: np.ndarray) -> np.ndarray:
+    def ordered(matrix: Array) -> Array:
         return matrix.T[gram.order].T[None]  # input-major in memory, as the loop reads it
 
     sizes = gram.sizes / gram.sizes.max()
     grid = Grid(grid.scheme, ordered(grid.scale * sizes), ordered(grid.zero_point))
-    return round_with_feedback(ordered(weights * sizes), grid, gram.balanced[None])[0][:, np.argsort(gram.order)]
+    return round_with_feedback(ordered(weights * sizes), grid, gram.balanced[None])[0][
+        :, namespace(weights).argsort(gram.order)
+    ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from featherweight.engine.core.arrays import Array, namespace, to_host
 from featherweight.engine.core.decoder import Decoder, Sensitivity
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.scheme import Scheme
@@ -84,7 +85,7 @@ class _Surveyor:
         self.groups: dict[str, tuple[str, ...]] = {}
         self.divisors: dict[tuple[str, ...], np.ndarray] = {}
 
-    def visit(self, first: str, inputs: np.ndarray) -> None:
+    def visit(self, first: str, inputs: Array) -> None:
         group = self.groups.get(first, ())
         if not (names := [name for name in group if name in self._options]):
             return
@@ -109,10 +110,11 @@ class _Surveyor:
         per_error = float(rows.sum()) / (2 * self._tokens)
         gram, inputs = (seen[0], seen[1] * per_error**0.5) if seen else (None, None)
         if name in sensitivity.columns:
-            matrix = sensitivity.columns[name] / (2 * self._tokens) + (gram.matrix * per_error if gram else 0)
+            columns = namespace(weights).asarray(sensitivity.columns[name])
+            matrix = columns / (2 * self._tokens) + (gram.matrix * per_error if gram else 0)
             gram = self.found.tables[name] = Gram(matrix)
             rows, per_error = rows + sensitivity.rows[name], 1.0
-        costs = channel_costs(gram, weights.shape[1], feedback=name in self._methods.gptq)
+        costs = to_host(channel_costs(gram, weights.shape[1], feedback=name in self._methods.gptq))
         return Exposure(drawn(weights, rows), costs * per_error, inputs)
 
     def note(self, name: str, exposure: Exposure, divisors: np.ndarray | None) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from featherweight.engine.core.arrays import Array, namespace
 from featherweight.engine.core.decoder import Decoder, Stage, Stream
 from featherweight.engine.core.progress import Progress
 from featherweight.engine.core.scheme import Scheme
@@ -59,15 +60,15 @@ class Sweep:
     def _stage(self, stage: Stage, rough: Stream, exact: Stream | None) -> None:
         todo = {name for group in stage.groups for name in group if name in self._schemes} - set(self._found.keys)
         groups = {group[0]: group for group in stage.groups if todo.intersection(group)}
-        exact_inputs: dict[str, np.ndarray] = {}
-        ready: dict[str, np.ndarray] = {}
-        closing: list[np.ndarray] = []
+        exact_inputs: dict[str, Array] = {}
+        ready: dict[str, Array] = {}
+        closing: list[Array] = []
 
-        def remember(name: str, inputs: np.ndarray) -> None:
+        def remember(name: str, inputs: Array) -> None:
             if name in groups and name != stage.closing:
-                exact_inputs[name] = inputs.copy()
+                exact_inputs[name] = namespace(inputs).copy(inputs)
 
-        def visit(name: str, inputs: np.ndarray) -> np.ndarray | None:
+        def visit(name: str, inputs: Array) -> Array | None:
             if name in groups and name == stage.closing and name in self.methods.gptq:
                 closing.append(inputs)
             elif name in groups:
@@ -82,8 +83,8 @@ class Sweep:
             self._close(stage.closing, closing[0], rough.states, exact.states)
 
     def _group(
-        self, group: tuple[str, ...], names: list[str], inputs: np.ndarray, exact_inputs: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
+        self, group: tuple[str, ...], names: list[str], inputs: Array, exact_inputs: Array | None
+    ) -> dict[str, Array]:
         """Under GPTQ the aim is the float layer's output on its float inputs, from the inputs that it really gets."""
         token_weights = self.survey.token_weights[group]
         gram, drift = self._gram(names, inputs, token_weights), None
@@ -96,40 +97,42 @@ class Sweep:
             for name in names
         }
 
-    def _close(self, name: str, inputs: np.ndarray, states: np.ndarray, exact_states: np.ndarray) -> None:
+    def _close(self, name: str, inputs: Array, states: Array, exact_states: Array) -> None:
         """This layer can also undo errors that went round it. It has just run in float, so the states are mended."""
         token_weights = self.survey.token_weights[name,]
         gram = self._gram([name], inputs, token_weights)
         correction = gram.correction(weighted_products(inputs, exact_states, states, token_weights), _damping(inputs))
         states += inputs @ (self._round(name, gram, correction) - self._weights(name)).T
 
-    def _gram(self, names: list[str], inputs: np.ndarray, token_weights: np.ndarray) -> Gram:
+    def _gram(self, names: list[str], inputs: Array, token_weights: np.ndarray) -> Gram:
         gram = Gram.of(names[0], inputs, token_weights)
         if (solved := [name for name in names if name in self.methods.gptq]) and gram.is_singular:
             self._found.singular += solved
         return gram
 
-    def _round(self, name: str, gram: Gram | None, correction: np.ndarray | None = None) -> np.ndarray:
+    def _round(self, name: str, gram: Gram | None, correction: Array | None = None) -> Array:
         weights = self._weights(name)
-        wanted = weights if correction is None else np.where(weights == 0, weights, weights + correction)
+        wanted = (
+            weights if correction is None else namespace(weights).where(weights == 0, weights, weights + correction)
+        )
         grouped = round_matrix(wanted, self._schemes[name], gram, feedback=name in self.methods.gptq)
         rounded = grouped.dequantize()
         self._found.keys[name] = self.store.put(grouped.arrays)
         self._found.noise[name] = _noise(wanted, rounded, gram)
         return rounded
 
-    def _weights(self, name: str) -> np.ndarray:
+    def _weights(self, name: str) -> Array:
         return self.decoder.layers[name].weights()[0]
 
 
-def _damping(inputs: np.ndarray) -> float:
+def _damping(inputs: Array) -> float:
     return _LEAST_DAMPING + _DAMPING_PER_INPUT * inputs.shape[1] / len(inputs)
 
 
-def _noise(wanted: np.ndarray, rounded: np.ndarray, gram: Gram | None) -> float:
+def _noise(wanted: Array, rounded: Array, gram: Gram | None) -> float:
     some = slice(None, None, -(-len(wanted) // 64))
     noise, signal = (
-        float(np.vdot(rows, rows if gram is None else rows @ gram.matrix))
+        float(namespace(rows).vdot(rows, rows if gram is None else rows @ gram.matrix))
         for rows in (rounded[some] - wanted[some], wanted[some])
     )
     return max(noise, 0) / max(signal, 1e-30)

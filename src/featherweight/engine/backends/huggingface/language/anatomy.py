@@ -13,6 +13,7 @@ import torch
 
 from featherweight.engine.backends.huggingface.language.chain import Chain, NotAChain
 from featherweight.engine.backends.huggingface.language.products import Products, Use
+from featherweight.engine.backends.torch.arrays import for_core
 from featherweight.engine.core.decoder import Stage
 from featherweight.engine.core.graph import Layer
 
@@ -87,7 +88,7 @@ def _closing(names: Mapping[int, str], uses: list[Use], run: Callable[[], Any], 
     if not uses or uses[-1].weights.shape[0] != output.shape[-1]:
         return None
     name = uses[-1].name
-    nudge = torch.linspace(0.5, 1, output.shape[-1]) * output.abs().mean()
+    nudge = torch.linspace(0.5, 1, output.shape[-1], device=output.device) * output.abs().mean()
     with Products(names, lambda use: use.result() + nudge if use.name == name else use.result()):
         return name if torch.allclose(run() - output, nudge, rtol=1e-2, atol=0) else None
 
@@ -110,8 +111,8 @@ def _layer(model: Any, parameter: str, use: Use) -> Layer:
         types[0],
         input="",
         shape=(1, matrix.shape[0], matrix.shape[1]),
-        weights=lambda: matrix.contiguous().numpy()[None],
-        bias=lambda: None if use.bias is None else use.bias.detach().numpy(),
+        weights=lambda: for_core(matrix.contiguous())[None],
+        bias=lambda: None if use.bias is None else use.bias.detach().cpu().numpy(),
         modes=("weight_only", "float"),
         source_names=tuple(owners),
         aliases=frozenset({parameter}),

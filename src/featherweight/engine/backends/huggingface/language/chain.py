@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from featherweight.engine.backends.torch.arrays import device_of
 from featherweight.engine.core.errors import InputError
 
 
@@ -26,7 +27,7 @@ class NotAChain(InputError):
 
 class Chain:
     def __init__(self, model: Any) -> None:
-        self.model, self.blocks = model, _find_blocks(model)
+        self.model, self.blocks, self.device = model, _find_blocks(model), device_of(model)
         self._outputs: list[Any] = []
         hooks = [block.register_forward_hook(lambda *call: self._outputs.append(call[2])) for block in self.blocks]
         try:
@@ -39,7 +40,7 @@ class Chain:
             raise NotAChain(model)
 
     def logits(self, ids: torch.Tensor) -> torch.Tensor:
-        return self.model(input_ids=ids, use_cache=False, return_dict=True).logits
+        return self.model(input_ids=ids.to(self.device), use_cache=False, return_dict=True).logits
 
     def enter(self, ids: torch.Tensor) -> tuple[torch.Tensor, list[Callable[[torch.Tensor], torch.Tensor]]]:
         """The first block's input, and each block as a function of its input, with the arguments for these ids."""

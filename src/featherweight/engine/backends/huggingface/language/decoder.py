@@ -15,12 +15,14 @@ from featherweight.engine.backends.huggingface.language.chain import Chain, Halt
 from featherweight.engine.backends.huggingface.language.folds import Fold, find_folds, rescale
 from featherweight.engine.backends.huggingface.language.gradients import measure_sensitivity
 from featherweight.engine.backends.huggingface.language.products import Products, Use
+from featherweight.engine.backends.torch.arrays import for_core
+from featherweight.engine.core.arrays import Array
 from featherweight.engine.core.decoder import Sensitivity, Visit
 from featherweight.engine.core.errors import InputError
 
 
 class TorchDecoder:
-    """Takes the model over: it must be in float32 on the CPU, and `rescale` changes its parameters."""
+    """Takes the model over: it must be in float32 on one device, and `rescale` changes its parameters."""
 
     def __init__(self, model: Any) -> None:
         self.model = model.eval().requires_grad_(False)
@@ -32,8 +34,8 @@ class TorchDecoder:
         self.layers, self.stages = self.anatomy.layers, self.anatomy.stages
         self.names = {id(model.get_parameter(parameter)): name for name, parameter in self.anatomy.parameters.items()}
 
-    def stream(self, windows: np.ndarray, tables: Mapping[str, np.ndarray]) -> _Stream:
-        return _Stream(self, torch.from_numpy(windows), tables)
+    def stream(self, windows: np.ndarray, tables: Mapping[str, Array]) -> _Stream:
+        return _Stream(self, torch.from_numpy(windows).to(self.chain.device), tables)
 
     def sensitivity(self, windows: np.ndarray, advance: Callable[[int], None]) -> Sensitivity:
         return measure_sensitivity(self.chain, self.names, windows, advance)
@@ -65,15 +67,15 @@ class TorchDecoder:
 
 
 class _Stream:
-    def __init__(self, decoder: TorchDecoder, ids: torch.Tensor, tables: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, decoder: TorchDecoder, ids: torch.Tensor, tables: Mapping[str, Array]) -> None:
         self._decoder, self._ids, self._done = decoder, ids, 0
         with torch.no_grad(), Products(decoder.names, lambda use: _result(use, tables.get(use.name))):
             self._states, self._steps = decoder.chain.enter(ids)
 
     @property
-    def states(self) -> np.ndarray:
+    def states(self) -> Array:
         self._states = self._states.contiguous()
-        return self._states.flatten(0, -2).numpy()
+        return for_core(self._states.flatten(0, -2))
 
     def advance(self, visit: Visit) -> None:
         self._done += 1
@@ -82,7 +84,7 @@ class _Stream:
         def compute(use: Use) -> torch.Tensor:
             if use.is_lookup:
                 return use.result()
-            weights = visit(use.name, use.inputs.flatten(0, -2).numpy())
+            weights = visit(use.name, for_core(use.inputs.flatten(0, -2)))
             if is_last and use.name == groups[-1][-1]:
                 raise Halt
             return _result(use, weights)
@@ -94,5 +96,5 @@ class _Stream:
                 self._decoder.chain.leave(self._ids, self._states)
 
 
-def _result(use: Use, weights: np.ndarray | None) -> torch.Tensor:
-    return use.result(None if weights is None else torch.from_numpy(weights))
+def _result(use: Use, weights: Array | None) -> torch.Tensor:
+    return use.result(None if weights is None else torch.as_tensor(weights))

@@ -32,6 +32,7 @@ def find_folds(chain: Chain, anatomy: Anatomy) -> dict[tuple[str, ...], Fold]:
 
 @torch.no_grad()
 def rescale(fold: Fold, readers: Sequence[torch.Tensor], divisors: torch.Tensor) -> None:
+    divisors = divisors.to(fold[0].device)
     for tensor in fold:
         tensor.div_(divisors)
     for matrix in readers:

@@ -80,6 +80,6 @@ class _Product(torch.autograd.Function):
 
 def _linear(inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     # On AMD's processors oneDNN is twice as fast as the library that torch calls for float32.
-    if torch.backends.mkldnn.is_available() and len(inputs) >= 256:
+    if inputs.is_cpu and torch.backends.mkldnn.is_available() and len(inputs) >= 256:
         return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weights, bias, "none", [], "")
     return functional.linear(inputs, weights, bias)

@@ -135,9 +135,9 @@ def encode_plan(plan: Mapping[str, Any]) -> torch.Tensor:
     return torch.frombuffer(bytearray(json.dumps(plan).encode()), dtype=torch.uint8)
 
 
-def decode_plan(encoded: torch.Tensor) -> dict[str, Any]:
+def decode_plan(encoded: torch.Tensor, version: int = PLAN_VERSION) -> dict[str, Any]:
     plan = json.loads(encoded.cpu().numpy().tobytes())
-    require_version("The saved model", plan["version"], PLAN_VERSION)
+    require_version("The saved model", plan["version"], version)
     return plan
 
 

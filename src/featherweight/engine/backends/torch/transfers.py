@@ -1,0 +1,35 @@
+"""Brings many passes' tensors to the host at once, so that a GPU is not stopped after each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+Label = TypeVar("Label")
+
+_BULK_BYTES = 2**27
+
+
+def in_bulk(
+    passes: Iterable[tuple[Label, Mapping[str, torch.Tensor]]],
+) -> Iterator[tuple[Label, dict[str, np.ndarray]]]:
+    """In order. Tensors that are on the CPU come at once, and share their memory with the arrays."""
+    waiting, size = [], 0
+    for label, tensors in passes:
+        waiting.append((label, tensors))
+        size += sum(tensor.nbytes for tensor in tensors.values() if not tensor.is_cpu)
+        if not 0 < size < _BULK_BYTES:
+            yield from _fetched(waiting)
+            waiting, size = [], 0
+    yield from _fetched(waiting)
+
+
+def _fetched(waiting: list[tuple[Label, Mapping[str, torch.Tensor]]]) -> Iterator[tuple[Label, dict[str, np.ndarray]]]:
+    remote = [x for _, tensors in waiting for x in tensors.values() if not x.is_cpu and x.dtype == torch.float32]
+    parts = torch.cat([x.flatten() for x in remote]).cpu().split([x.numel() for x in remote]) if remote else ()
+    fetched = {id(tensor): part.view(tensor.shape) for tensor, part in zip(remote, parts, strict=True)}
+    for label, tensors in waiting:
+        yield label, {name: fetched.get(id(x), x).cpu().numpy() for name, x in tensors.items()}
