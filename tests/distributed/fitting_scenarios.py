@@ -152,7 +152,10 @@ def training_fit_trains_every_trial_on_both_ranks():
 
 
 def a_failure_of_the_first_rank_reaches_the_other():
-    with pytest.raises(FeatherweightError, match="does not fit forward"):
+    if not RANK:  # while the other rank already waits in fit
+        training.evaluate(Net(), DataLoader("pytorch", ROWS, 2, distributed=True), metric := Labels())
+        assert metric.saw_each_row_once()
+    with pytest.raises(FeatherweightError, match="failed on rank 0.*" * RANK + "does not fit forward"):
         quantization.fit(Net(seed=0), PostTrainingQuantConfig(), [{"unknown": torch.ones(1)}])
 
 

@@ -32,6 +32,8 @@ def roll_call(what: str, signature: str = "") -> Team | None:
     store.compare_set("next", str(number) if number else "", str(number + 1))
     if store.compare_set(verdict, "", _ALL if is_alike else _SOME) == _ALL:  # type: ignore[arg-type]
         return team
+    if is_complete and team.rank and not store.get(answers[0]).decode().startswith(f"{what}/"):
+        return roll_call(what, signature)  # the first rank is still at a call of its own
     if not is_complete:
         _logger.warning("Rank %d runs %s by itself, since not all ranks called it in time.", team.rank, what)
     return None
