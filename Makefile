@@ -8,7 +8,7 @@ FRAMEWORKS ?= $(shell $(PYTHON) -m tests.frameworks.wheels)
 FRAMEWORKS_BIN := .venv-frameworks/bin
 FRAMEWORKS_INSTALL := $(FRAMEWORKS_BIN)/python -m pip install --disable-pip-version-check
 
-.PHONY: demo test test-frameworks lint
+.PHONY: demo test test-frameworks lint check-installs
 
 demo: .venv/hf.installed
 	$(BIN)/featherweight demo
@@ -18,13 +18,17 @@ test: .venv/dev.installed
 
 test-frameworks: .venv-frameworks/installed
 	FRAMEWORKS='$(FRAMEWORKS)' $(FRAMEWORKS_BIN)/python -m pytest -o cache_dir=.venv-frameworks/pytest_cache \
-		tests/engine/backends/test_contract.py tests/frameworks
+		tests/engine/backends/test_contract.py tests/frameworks tests/promises/test_surface.py
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src
 	$(BIN)/lint-imports
+
+# Slow, and needs the package index. PYTHONS='python3.13 python3.14' tries those too; ONLY=openvino picks checks by name.
+check-installs: .venv/dev.installed
+	PYTHONS='$(PYTHONS)' $(BIN)/python -m pytest -v -s -k '$(ONLY)' tests/install/check_installs.py
 
 .venv/created:
 	$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.11")'
