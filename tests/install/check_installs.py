@@ -49,7 +49,7 @@ def test_the_wheel_compresses_without_torch(base, tmp_path):
 @pytest.mark.parametrize("python", [sys.executable, *OTHER_PYTHONS])
 def test_a_git_url_installs_and_compresses(python, tmp_path):
     commit = run(["git", "rev-parse", "HEAD"], ROOT).stdout.strip()
-    environment = Environment(tmp_path, python).install(f"featherweight @ git+{ROOT.as_uri()}@{commit}")
+    environment = Environment(tmp_path, python).install(f"git+{ROOT.as_uri()}@{commit}")
     show(environment)
     environment.do("base", tmp_path / "work")
 
