@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import get_args
 
-from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.errors import InputError, require_version
 from featherweight.engine.core.files import write_text
 from featherweight.engine.core.graph import Mode
 from featherweight.engine.core.json_text import read_json
@@ -69,21 +69,17 @@ class Plan:
     def load(cls, path: Path) -> Plan:
         try:
             data = read_json(path)
-            version = int(data["version"])
-            if version == PLAN_VERSION:
-                recipe = _checked(Recipe.from_dict(data["recipe"]))
-                rewrites = tuple(Rewrite.from_dict(rewrite) for rewrite in data["rewrites"])
-                activations = {name: Quantizer(**fields) for name, fields in data["activations"].items()}
-                return cls(data["source"], data["target"], recipe, rewrites, dict(data["weights"]), activations)
+            require_version(f"The plan {path}", int(data["version"]), PLAN_VERSION)
+            recipe = _checked(Recipe.from_dict(data["recipe"]))
+            rewrites = tuple(Rewrite.from_dict(rewrite) for rewrite in data["rewrites"])
+            activations = {name: Quantizer(**fields) for name, fields in data["activations"].items()}
+            return cls(data["source"], data["target"], recipe, rewrites, dict(data["weights"]), activations)
         except OSError as error:
             raise InputError(f"Cannot read the plan {path}: {error.strerror}.") from error
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"Expected the plan.json of an earlier run, but {path} is not one: {error!r}.") from error
-        raise InputError(
-            f"{path} is a version {version} plan; this release reads {PLAN_VERSION}. Upgrade featherweight."
-        )
 
 
 def _checked(recipe: Recipe) -> Recipe:

@@ -63,12 +63,13 @@ def q_config_holding(trial: Network, original: Network) -> dict[str, Any]:
 def recovered(network_with: Callable[[int], Network], q_config: Any, scratch: Path) -> Network:
     """`network_with` gives the float model, with so many inputs."""
     keys = q_config.keys() if isinstance(q_config, Mapping) else set()
+    if "version" in keys:
+        require_version("The q_config", q_config["version"], _VERSION)
     if not ({"version", "th_dict", "operators"} <= keys or {"version", "symbol", "params"} <= keys):
         raise InputError(
             "Expected the q_config of a model that quantize, fit or recover returned. "
             "One that Neural Compressor wrote cannot be used: quantize the model again."
         )
-    require_version("The q_config", q_config["version"], _VERSION)
     if "symbol" not in keys:
         return _replayed(network_with(len(q_config["input_desc"])), q_config, scratch)
     if q_config["weights_hash"] != _weights_hash(network_with(len(q_config["inputs"]))):
