@@ -135,6 +135,10 @@ class Language(Usual):
     are_separate = True
 
 
+class Readme(Migrating):
+    files = Usual.files + Language.files
+
+
 class Text(Usual):
     def _tokenizer(path):
         tokenizer = language.tokenizer()
@@ -165,7 +169,7 @@ class Trainers(Usual):
 
 
 SETTINGS = {
-    "README.md": Migrating,
+    "README.md": Readme,
     "docs/commands.md": Commands,
     "docs/components.md": Components,
     "docs/data.md": Data,
