@@ -110,3 +110,11 @@ def test_a_local_cluster_listens_on_loopback_and_its_loss_ends_no_work(tmp_path,
         np.testing.assert_equal([first, *results], graphs.run(case.proto, case.batches()))
         assert "was lost. The search went on on this machine." in cluster.notes[-1]
     assert listening() == before
+
+
+def test_a_worker_can_be_left_out_after_the_scheduler_has_gone():
+    with open_cluster(1, OnnxRuntime(), Progress()) as cluster:
+        [member] = cluster.roster.members.values()
+        cluster.roster._client.close()  # as it does itself, between two looks at who is there
+        cluster.roster.dismiss(member, "has a full disk")
+        assert not cluster.roster.members

@@ -83,15 +83,20 @@ class Roster:
 
     def dismiss(self, member: Member, reason: str) -> None:
         self._drop(member)
-        self._closing.append(member.close())
+        self._clear_up(member)
         self._refuse(member.address, reason)
 
     def close(self) -> None:
-        with suppress(Exception):  # what is left goes when the scheduler sees the client go
-            self._closing += [member.close() for member in (*self.members.values(), *self._joining)]
-            wait(self._closing, _CLOSE_SECONDS if self._is_connected else 0)
-        for member in [*self.members.values(), *self._joining]:
+        members = [*self.members.values(), *self._joining]
+        for member in members:
+            self._clear_up(member)
+        wait(self._closing, _CLOSE_SECONDS if self._is_connected else 0)
+        for member in members:
             self._drop(member)
+
+    def _clear_up(self, member: Member) -> None:
+        with suppress(Exception):  # what is left goes when the scheduler sees the client go
+            self._closing.append(member.close())
 
     def _present(self) -> dict[str, int]:
         """Each worker's threads."""
