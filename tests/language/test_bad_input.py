@@ -1,10 +1,12 @@
+import json
 import shutil
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
-from featherweight.engine.backends.huggingface.language.opening import CausalModel
+from featherweight.engine.backends.huggingface.language.opening import CausalModel, open_causal
 from featherweight.engine.pipeline.language import memory
 from tests.cli import models as other_models
 from tests.language import models
@@ -92,3 +94,23 @@ def test_a_language_models_options_on_another(refused, tmp_path):
     data = other_models.labelled_rows(tmp_path / "rows.npz", model)
     refused("--weights", "int4", model=model, data=data, words=["--weights is for", "causal language model"])
     refused("--metric", "perplexity", model=model, data=data, words=["causal language model"])
+
+
+def test_an_index_that_names_pickled_weights(refused, llama, tmp_path):
+    folder, state = shutil.copytree(llama, tmp_path / "pickled"), models.trained("llama").state_dict()
+    (folder / "model.safetensors").unlink()
+    torch.save(state, folder / "shard.bin")
+    index = {"metadata": {}, "weight_map": dict.fromkeys(state, "shard.bin")}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    refused("--keep-float", "nowhere", model=folder, words=["shard.bin", "pickled ones are never loaded"])
+    assert torch.load(folder / "shard.bin").keys() == state.keys()  # the user's own loading goes on as before
+
+
+def test_a_kernel_of_the_hub_is_left_out(llama, tmp_path):
+    folder = shutil.copytree(llama, tmp_path / "kernel")
+    config = json.loads((folder / "config.json").read_text()) | {"attn_implementation": "someone/attention"}
+    (folder / "config.json").write_text(json.dumps(config))
+    opened = open_causal(folder)
+    assert opened.config._attn_implementation is None  # first, since building the model would fetch it
+    model = opened.load()
+    assert model.config._attn_implementation == "sdpa" and not model.use_kernels

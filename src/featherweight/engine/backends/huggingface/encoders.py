@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from featherweight.engine.backends.huggingface.library import import_transformers, loading
+from featherweight.engine.backends.huggingface.library import import_transformers, load_tokenizer, loading
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
 
@@ -19,12 +19,7 @@ _UNLIMITED = 10**9
 
 class Tokenizer:
     def __init__(self, source: str, config: Any, *, limit: int | None = None, lowercases: bool = False) -> None:
-        advice = "Save it beside the model with tokenizer.save_pretrained(folder)."
-        with loading("tokenizer", source, advice):
-            tokenizer = import_transformers().AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        # Without its files transformers builds an empty tokenizer, which reads every word as unknown.
-        if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
-            raise InputError(f"{source} has no tokenizer files. {advice}")
+        tokenizer = load_tokenizer(source)
         if tokenizer.pad_token is None:  # decoders are often published without one
             known = getattr(config, "pad_token_id", None)
             tokenizer.pad_token = tokenizer.eos_token if known is None else tokenizer.convert_ids_to_tokens(known)

@@ -11,12 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from featherweight.engine.backends.huggingface.library import (
-    first_line,
-    forbid_outside_code,
-    import_transformers,
-    loading,
-)
+from featherweight.engine.backends.huggingface.library import first_line, load_model, loading
 from featherweight.engine.backends.huggingface.sentence_head import SentenceHead
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
@@ -40,15 +35,7 @@ class _Network(torch.nn.Module):
 
 
 def _load(source: str, loader: str, pad_id: int | None, *, unused: str | None) -> Any:
-    """`unused` is a module whose weights may be missing."""
-    with loading("weights", source, "They must be whole .safetensors files."):
-        model, report = getattr(import_transformers(), loader).from_pretrained(
-            source, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
-        )
-    # transformers fills in missing weights at random.
-    missing = [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")]
-    if missing := sorted(key for key in missing if key.partition(".")[0] != unused):
-        raise InputError(f"{source} has no weights for {', '.join(missing[:4])}. Save the whole fine-tuned model.")
+    model = load_model(source, loader, unused=unused)
     if pad_id is not None and getattr(model.config, "pad_token_id", None) is None:
         model.config.pad_token_id = pad_id  # how a decoder finds each row's last token
     model.config.use_cache = False
@@ -106,7 +93,7 @@ def _run(folder: Path) -> None:
 
 
 def main(folder: Path) -> int:
-    forbid_outside_code()
+    sys.modules["kernels"] = None  # type: ignore[assignment]  # which makes its import fail, in the forward pass too
     try:
         _run(folder)
     except InputError as error:

@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 from featherweight.engine.backends.huggingface.encoders import ImageProcessor, Tokenizer
-from featherweight.engine.backends.huggingface.library import import_transformers, loading
+from featherweight.engine.backends.huggingface.library import import_transformers, load_config, loading
 from featherweight.engine.backends.huggingface.sentence_modules import SentenceModules, read_modules
 from featherweight.engine.core.errors import FeatherweightError, InputError
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
@@ -94,9 +94,7 @@ def open_pretrained(source: str | Path) -> Pretrained:
     """Loads the configuration and the preprocessing, but not the weights."""
     folder = Path(source)
     name = str(folder.resolve()) if folder.is_dir() else _hub_id(source)
-    transformers = import_transformers()
-    with loading("configuration", name, "Check the path or the id; a private model needs `hf auth login`."):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    config = load_config(name)
     architecture = next(iter(config.architectures or ()), "model of no stated class")
     task = re.search("For(Sequence|Image|Token)Classification", architecture)
     modules = None if task else read_modules(name, getattr(config, "hidden_size", 0))

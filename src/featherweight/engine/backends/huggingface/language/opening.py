@@ -8,7 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from featherweight.engine.backends.huggingface.library import import_transformers, loading
+from featherweight.engine.backends.huggingface.library import (
+    import_transformers,
+    load_config,
+    load_model,
+    load_tokenizer,
+    loading,
+    without_outside_code,
+)
 from featherweight.engine.backends.huggingface.pretrained import is_pretrained
 from featherweight.engine.backends.huggingface.sentence_modules import read_modules
 from featherweight.engine.core.errors import InputError
@@ -35,12 +42,7 @@ class CausalModel:
 
     @cached_property
     def tokenizer(self) -> Any:
-        advice = "Save it beside the model with tokenizer.save_pretrained(folder)."
-        with loading("tokenizer", self.source, advice):
-            tokenizer = import_transformers().AutoTokenizer.from_pretrained(self.source, trust_remote_code=False)
-        if len(tokenizer) <= len(set(tokenizer.all_special_ids)):  # what transformers builds from no files
-            raise InputError(f"{self.source} has no tokenizer files. {advice}")
-        return tokenizer
+        return load_tokenizer(self.source)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -58,30 +60,21 @@ class CausalModel:
         """From a model without weights, so that nothing large has been fetched."""
         import torch
 
-        with loading("model class", self.source, "A newer transformers may know it."), torch.device("meta"):
-            return dimensions_of(import_transformers().AutoModelForCausalLM.from_config(self.config))
+        advice = "A newer transformers may know it."
+        with loading("model class", self.source, advice), without_outside_code(), torch.device("meta"):
+            return dimensions_of(
+                import_transformers().AutoModelForCausalLM.from_config(self.config, trust_remote_code=False)
+            )
 
     def load(self) -> Any:
-        import torch
-
-        with loading("weights", self.source, "They must be whole .safetensors files; pickled ones are never loaded."):
-            library = import_transformers()
-            had_bars = library.logging.is_progress_bar_enabled()
-            library.logging.disable_progress_bar()
-            try:
-                model, report = library.AutoModelForCausalLM.from_pretrained(
-                    self.source,
-                    use_safetensors=True,
-                    trust_remote_code=False,
-                    dtype=torch.float32,
-                    output_loading_info=True,
-                )
-            finally:
-                if had_bars:
-                    library.logging.enable_progress_bar()
-        if missing := sorted(report["missing_keys"]):  # transformers fills them in at random
-            raise InputError(f"{self.source} has no weights for {', '.join(missing[:4])}. Save the whole model.")
-        return model
+        logging = import_transformers().logging
+        had_bars = logging.is_progress_bar_enabled()
+        logging.disable_progress_bar()
+        try:
+            return load_model(self.source, "AutoModelForCausalLM")
+        finally:
+            if had_bars:
+                logging.enable_progress_bar()
 
 
 def open_causal(model: object) -> CausalModel | None:
@@ -89,8 +82,7 @@ def open_causal(model: object) -> CausalModel | None:
     if not isinstance(model, str | os.PathLike) or not is_pretrained(name := os.fspath(model)):
         return None
     source = str(Path(name).resolve()) if Path(name).is_dir() else Path(name).as_posix()
-    with loading("configuration", source, "Check the path or the id; a private model needs `hf auth login`."):
-        config = import_transformers().AutoConfig.from_pretrained(source, trust_remote_code=False)
+    config = load_config(source)
     if not any(map(_is_causal_class, config.architectures or ())):
         return None
     if read_modules(source, getattr(config, "hidden_size", 0)):  # a decoder that embeds sentences
