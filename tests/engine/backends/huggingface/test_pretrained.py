@@ -106,7 +106,8 @@ def test_incomplete_folders_are_refused(tmp_path, removed, message):
         open_pretrained(tmp_path)
 
 
-def test_a_missing_head_is_not_made_up(tmp_path):
+def test_a_missing_head_is_not_made_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])  # scripts append a Path, which the child must survive
     save_bert(tmp_path, "BertModel")
     config = tmp_path / "config.json"
     config.write_text(config.read_text().replace("BertModel", "BertForSequenceClassification"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import json
-import os
 import re
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from PIL import Image
 from featherweight.engine.backends.huggingface.encoders import ImageProcessor, Tokenizer
 from featherweight.engine.backends.huggingface.library import import_transformers, load_config, loading
 from featherweight.engine.backends.huggingface.sentence_modules import SentenceModules, read_modules
+from featherweight.engine.backends.isolation.process import child_environment
 from featherweight.engine.core.errors import FeatherweightError, InputError
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
 from featherweight.engine.data.embeddings import SENTENCE_EMBEDDING
@@ -79,8 +79,7 @@ class Pretrained:
         return self.preprocessor.encode_images(images[:2]), self.preprocessor.encode_images(images[2:])
 
     def _run_exporter(self, folder: Path) -> None:
-        # The child must find the packages that this process found, and (-P) nothing else in the working folder.
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONUTF8": "1"}
+        environment = child_environment() | {"PYTHONUTF8": "1"}
         command = [sys.executable, "-P", "-m", f"{__package__}.exporter", str(folder)]
         child = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)
         if (refusal := folder / "refusal.txt").exists():

@@ -31,15 +31,18 @@ serve()
 _started: weakref.WeakSet[Process] = weakref.WeakSet()
 
 
+def child_environment() -> dict[str, str]:
+    """A child must find the packages that this process found, and (with -P) nothing else in the working folder."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))}
+
+
 class Process:
     def __init__(self) -> None:
         """Raises `OSError` if no child can be started, as in a frozen program."""
         if getattr(sys, "frozen", False) or not sys.executable:
             raise OSError("there is no Python to start")
-        # The child must find the packages that this process found, and (-P) nothing else in the working folder.
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))}
-        command = [sys.executable, "-P", "-c", _PROGRAM]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        command, pipe = [sys.executable, "-P", "-c", _PROGRAM], subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=child_environment())
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
         _started.add(self)
