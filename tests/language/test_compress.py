@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -97,13 +98,16 @@ def test_gpt2_from_jsonl_scores_as_reported(tmp_path):
 
 
 def test_the_original_comes_back_if_nothing_is_within_budget(run, llama, text, tmp_path):
-    (tmp_path / "huggingface").mkdir()
-    (tmp_path / "huggingface" / "model.safetensors").write_text("of an earlier run")
-    report = featherweight.compress(
+    for folder in (tmp_path, tmp_path / "saved"):
+        shutil.copytree(run[0] / "huggingface", folder / "huggingface")
+        for place in (folder, folder / "huggingface"):
+            (place / "chat_template.jinja").write_text("of an earlier model")
+    result = featherweight.compress(
         llama, text, metric="kl", max_drop=1e-9, weights="int4", group_size=32, out=tmp_path
-    ).report
-    assert not report.compressed and "No candidate kept" in report.notes[-1]
-    assert not (tmp_path / "huggingface" / "model.safetensors").exists()
+    )
+    result.save_model(tmp_path / "saved")
+    assert not result.report.compressed and "No candidate kept" in result.report.notes[-1]
+    assert not [*tmp_path.rglob("huggingface/*"), *tmp_path.rglob("*.jinja")]
     found = Generator(OnnxRuntime().open(tmp_path / "model.onnx").native).feed(ids := models.windows(1))
     np.testing.assert_allclose(found, models.logits(models.trained("llama"), ids), atol=1e-3)
 

@@ -27,8 +27,9 @@ from featherweight.engine.pipeline import options
 from featherweight.engine.pipeline.job import Job, run_job
 from featherweight.engine.pipeline.language.compress import LanguageRequest, compress_language
 from featherweight.engine.pipeline.language.options import LanguageOptions, Listed
+from featherweight.engine.pipeline.output_folder import check_output_folder
 from featherweight.engine.pipeline.reading_options import ReadingOptions, parse_reading
-from featherweight.engine.pipeline.result import Result, check_output_folder
+from featherweight.engine.pipeline.result import Result
 from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_by, runtime_name
 from featherweight.engine.pipeline.source import Source, export_live, open_source
 from featherweight.engine.pipeline.torch_source import open_live

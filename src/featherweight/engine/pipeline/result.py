@@ -5,7 +5,7 @@ from __future__ import annotations
 import filecmp
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from functools import cached_property
 from pathlib import Path
 
@@ -27,8 +27,8 @@ from featherweight.engine.pipeline.output_folder import (
     PLAN,
     REPORT,
     OutputFolder,
+    check_output_folder,
 )
-from featherweight.engine.pipeline.output_folder import check_output_folder as check_output_folder
 from featherweight.engine.report.json_report import to_json
 from featherweight.engine.report.page import to_html
 from featherweight.engine.report.schema import Report, frontier_file
@@ -73,18 +73,16 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model, its plan, the history and the reports."""
-        check_output_folder(Path(folder), self.inputs)
-        with closing(OutputFolder(Path(folder))) as out:
+        with closing(self._open(Path(folder))) as out:
             if self.companions:
                 save_companions(self.companions.path, out)
-            with out.writing(replaces_result=True) as staging:
+            with self._replacing(out) as staging:
                 self.write_model(staging)
                 self.write_report(staging)
 
     def save_model(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model, its plan and the history. Earlier reports go, since they would describe another model."""
-        check_output_folder(Path(folder), self.inputs)
-        with closing(OutputFolder(Path(folder))) as out, out.writing(replaces_result=True) as staging:
+        with closing(self._open(Path(folder))) as out, self._replacing(out) as staging:
             self.write_model(staging)
 
     def save_report(self, folder: str | os.PathLike[str]) -> None:
@@ -118,6 +116,13 @@ class Result:
         for file in (*self._scratch.path.iterdir(), *self._scratch.path.glob(f"{COPIES}*/*")):
             if file.is_file() and file not in kept:
                 discard(file)
+
+    def _open(self, folder: Path) -> OutputFolder:
+        check_output_folder(folder, self.inputs)
+        return OutputFolder(folder)
+
+    def _replacing(self, out: OutputFolder) -> AbstractContextManager[Path]:
+        return out.writing(replaces_result=True)
 
 
 def save_companions(source: Path, out: OutputFolder) -> None:

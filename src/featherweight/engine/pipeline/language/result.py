@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import closing
+from contextlib import AbstractContextManager
 from importlib import resources
 from pathlib import Path
 
@@ -15,18 +14,21 @@ from featherweight.engine.pipeline.result import Result
 HUGGING_FACE, EXAMPLE = "huggingface", "generate.py"
 BESIDE = "beside"
 """The scratch folder's place for the tokenizer and the Hugging Face model."""
+# What transformers would read, were it left from an earlier model: of the tokenizer, in both places, and of the model.
+_TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
+)
+_MODEL_FILES = "model.safetensors", "config.json", "generation_config.json"
 
 
 class LanguageResult(Result):
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        check_folders(Path(folder), self.inputs)
-        with closing(OutputFolder(Path(folder))) as out:
-            self.replace_model(out)
-            with out.writing() as staging:
-                self.write_report(staging)
-
     def replace_model(self, out: OutputFolder) -> None:
-        with out.writing(replaces_result=True, withdrawn=[f"{HUGGING_FACE}/model.safetensors"]) as staging:
+        with self._replacing(out) as staging:
             self.write_model(staging)
 
     def write_model(self, folder: Path) -> None:
@@ -35,6 +37,15 @@ class LanguageResult(Result):
         for file in filter(Path.is_file, beside.rglob("*")):
             copy_file(file, folder / file.relative_to(beside))
         write_text(folder / EXAMPLE, resources.files(language).joinpath(EXAMPLE).read_text("utf-8"))
+
+    def _open(self, folder: Path) -> OutputFolder:
+        check_folders(folder, self.inputs)
+        return OutputFolder(folder)
+
+    def _replacing(self, out: OutputFolder) -> AbstractContextManager[Path]:
+        patterns = *_TOKENIZER_FILES, *(f"{HUGGING_FACE}/{x}" for x in (*_TOKENIZER_FILES, *_MODEL_FILES))
+        earlier = [file.relative_to(out.path).as_posix() for x in patterns for file in out.path.glob(x)]
+        return out.writing(replaces_result=True, withdrawn=earlier)
 
 
 def check_folders(folder: Path, inputs: tuple[Path, ...]) -> None:
