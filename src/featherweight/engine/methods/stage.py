@@ -53,7 +53,7 @@ class Stage:
         keys = {}
         for layer in layers:
             key = self._rounded[self._rounding(layer, recipe)]
-            keys[layer.name] = self._correct(layer, key) if recipe.correct_bias and layer.observable else key
+            keys[layer.name] = self._correct(layer, recipe, key) if recipe.correct_bias and layer.observable else key
         return keys
 
     def adopt(self, plan: Plan) -> None:
@@ -105,7 +105,7 @@ class Stage:
         if mode in HALF_MODES:
             return round_to_half(layer.weights(), mode).astype(np.float32)
         alone = replace(recipe, layers={layer.name: replace(recipe.layers[layer.name], mode=mode)})
-        return _dequantized(self._store.get(self.weights(alone)[layer.name]))
+        return _dequantized(recipe.layers[layer.name].weights, self._store.get(self.weights(alone)[layer.name]))
 
     def _rounding(self, layer: Layer, recipe: Recipe) -> tuple[str, Scheme, bool]:
         feedback = recipe.rounding == "feedback" and layer.observable and layer.shape[2] <= _WIDEST_FEEDBACK
@@ -134,10 +134,11 @@ class Stage:
     def _limits_pairs(self, layer: Layer, scheme: Scheme) -> bool:
         return self._target.limits_pairs(scheme, layer.restriction is None and not layer.is_depthwise)
 
-    def _correct(self, layer: Layer, key: str) -> str:
+    def _correct(self, layer: Layer, recipe: Recipe, key: str) -> str:
         if (layer.name, key) not in self._corrected:
             arrays, mean = self._store.get(key), self.calibration.input_of(layer).mean
-            bias = corrected_bias(arrays.get("bias"), layer.weights(), _dequantized(arrays), mean)
+            rounded = _dequantized(recipe.layers[layer.name].weights, arrays)
+            bias = corrected_bias(arrays.get("bias"), layer.weights(), rounded, mean)
             self._corrected[layer.name, key] = self._store.put(arrays | {"bias": bias})
         return self._corrected[layer.name, key]
 
@@ -149,5 +150,5 @@ class Stage:
         return self._grids[tensor, observer, scheme]
 
 
-def _dequantized(arrays: Arrays) -> np.ndarray:
-    return (arrays["integers"].astype(np.float32) - arrays["zero_point"]) * arrays["scale"]
+def _dequantized(scheme: Scheme, arrays: Arrays) -> np.ndarray:
+    return Grid(scheme, arrays["scale"], arrays["zero_point"]).dequantize(arrays["integers"])
