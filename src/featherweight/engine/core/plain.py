@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
@@ -16,8 +16,8 @@ import numpy as np
 _hints = cache(get_type_hints)
 
 
-def to_plain(value: Any) -> Any:
-    """A number that is not finite becomes its text."""
+def to_plain(value: Any, not_finite: Callable[[float], object] = str) -> Any:
+    """`not_finite` gives what stands for an infinity or NaN."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if hasattr(value, "to_dict"):
@@ -25,10 +25,10 @@ def to_plain(value: Any) -> Any:
     elif is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
-        return {str(key): to_plain(item) for key, item in value.items()}
+        return {str(key): to_plain(item, not_finite) for key, item in value.items()}
     if isinstance(value, Collection) and not isinstance(value, str):
-        return [to_plain(item) for item in (sorted(value) if isinstance(value, set | frozenset) else value)]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        return [to_plain(item, not_finite) for item in (sorted(value) if isinstance(value, set | frozenset) else value)]
+    return not_finite(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def digest_of(value: Any) -> str:
