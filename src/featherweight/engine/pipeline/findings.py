@@ -60,11 +60,10 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
         result = Measurement(
             verdict.score, timings[1].latency_ms, timings[1].p95_ms, best.bytes, *kernels, verdict.interval
         )
-    limits = baseline.metric, baseline.higher_is_better, baseline.limit, baseline.description, baseline.rows
     return Report(
         findings.model,
         environment(findings.target, bench.threads, findings.batch, findings.runtime),
-        BudgetSummary(*limits, goal.kind, goal.min_speedup, goal.max_bytes),
+        budget_summary(baseline, goal),
         original,
         result,
         speedup=timings[-1].speedup,
@@ -83,6 +82,15 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
         distillation_steps=best.recipe.distilled if best else 0,
         seconds=time.monotonic() - findings.started,
     )
+
+
+def budget_summary(baseline: Baseline, goal: Goal) -> BudgetSummary:
+    limits = baseline.metric, baseline.higher_is_better, baseline.limit, baseline.description, baseline.rows
+    return BudgetSummary(*limits, goal.kind, goal.min_speedup, goal.max_bytes)
+
+
+def as_sqnr(relative_noise: float) -> float:
+    return -10 * math.log10(max(relative_noise, 1e-20))
 
 
 def _at_closing_pace(trial: Trial, original_ms: float) -> Trial:
@@ -125,7 +133,7 @@ def _layers(bench: Workbench, findings: Findings) -> list[LayerSummary]:
     summaries = []
     for name, layer in stage.model.graph.layers.items():
         mode = recipe.mode(name)
-        sqnr = None if mode == "float" else -10 * math.log10(max(stage.noise(layer, recipe, mode), 1e-20))
+        sqnr = None if mode == "float" else as_sqnr(stage.noise(layer, recipe, mode))
         reason = None if mode in INTEGER_MODES else _reason(layer, recipe, bench, findings)
         summaries.append(LayerSummary(name, layer.op, mode, layer.parameters, times[name] / total, sqnr, reason))
     return summaries

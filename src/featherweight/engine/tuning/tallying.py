@@ -12,6 +12,7 @@ from featherweight.engine.data.metrics import Scorer
 from featherweight.engine.tuning.answers import Answered
 from featherweight.engine.tuning.budget import Budget
 from featherweight.engine.tuning.early_stop import EarlyStop
+from featherweight.engine.tuning.interval import PairedTally
 from featherweight.engine.tuning.rank_tally import tally_for
 from featherweight.engine.tuning.verdict import Verdict
 
@@ -25,16 +26,20 @@ def tallied(
     span: tuple[float, float],
 ) -> Verdict:
     """Each batch comes with the original's outputs. `span` is the least and the most that a score can be."""
-    tally, stop, (least, most) = tally_for(scorer), EarlyStop(budget, original, rows), span
+    tally, stop = tally_for(scorer), EarlyStop(budget, original, rows)
     for (outputs, labels, size), reference in results:
         tally.add(*(scorer.statistics(x, reference, labels, size) for x in (reference, outputs)))
         if stop.is_hopeless(tally):
-            estimate = float(np.clip(original + tally.difference, least, most))
+            estimate = float(np.clip(original + tally.difference, *span))
             return Verdict(estimate, False, tally.rows, stopped_early=True)
-    score = tally.score
+    return verdict_on(tally.score, tally, budget, original, span)
+
+
+def verdict_on(score: float, tally: PairedTally, budget: Budget, original: float, span: tuple[float, float]) -> Verdict:
+    """On the score of a tally that has every row."""
     if not math.isfinite(score):
         return Verdict(score, False, tally.rows)
-    spread = tally.spread(0.025)
+    spread, (least, most) = tally.spread(0.025), span
     interval = float(max(score - spread.below, least)), float(min(score + spread.above, most))
     straddles = budget.allows(interval[0], original) != budget.allows(interval[1], original)
     needed = spread.rows_needed(tally.rows, score, budget.limit(original)) if straddles else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,12 +13,11 @@ from featherweight.engine.core.graph import Graph, Layer
 from featherweight.engine.core.roles import Artifact, Kernel
 from featherweight.engine.data.readers.corpus import Vocabulary
 from featherweight.engine.methods.language.survey import Methods
-from featherweight.engine.pipeline.findings import environment, missed_targets
+from featherweight.engine.pipeline.findings import as_sqnr, budget_summary, environment, missed_targets
 from featherweight.engine.pipeline.language.options import type_name
 from featherweight.engine.pipeline.language.text import Text
 from featherweight.engine.report.formatting import counted
 from featherweight.engine.report.schema import (
-    BudgetSummary,
     Generation,
     LanguageFigures,
     LanguageSummary,
@@ -68,7 +66,7 @@ class Findings:
 def build_report(
     found: Findings, request: LanguageRequest, text: Text, vocabulary: Vocabulary, trials: Sequence[Trial]
 ) -> Report:
-    runtime, best, goal, baseline = OnnxRuntime(), found.best, request.goal, found.baseline
+    runtime, best, goal = OnnxRuntime(), found.best, request.goal
     models = [(found.original, found.scores), *([(best.artifact, best.scores)] if best else [])]
     prompt = text.scored[:1, : min(_TIMED_PROMPT, text.context - 1)]
     with request.progress.task("Timing generation"):
@@ -89,12 +87,11 @@ def build_report(
         for (_, x), reading, writing in zip(models, prompts, steps, strict=True)
     ]
     speedup, chosen = steps[-1].speedup, best.trial if best else None
-    limits = baseline.metric, baseline.higher_is_better, baseline.limit, baseline.description, baseline.rows
     trials = [replace(x, latency_ms=steps[-1].latency_ms, speedup=speedup) if x.number == chosen else x for x in trials]
     return Report(
         request.name,
         environment(request.target, request.threads, 1, runtime),
-        BudgetSummary(*limits, goal.kind, goal.min_speedup, goal.max_bytes),
+        budget_summary(found.baseline, goal),
         measured[0],
         measured[-1],
         speedup=speedup,
@@ -137,7 +134,7 @@ def _layers(found: Findings, kernels: Sequence[Kernel]) -> list[LayerSummary]:
         precision, sqnr, reason = "float", None, None
         if found.best and name in (quantized := found.best.quantized).weights:
             precision = type_name(quantized.recipe.layers[name].weights)
-            sqnr = -10 * math.log10(max(quantized.rounding.noise[name], 1e-20))
+            sqnr = as_sqnr(quantized.rounding.noise[name])
         else:
             usual = "it did the most harm for what it saved" if found.best else "the original model was kept"
             reason = found.reasons.get(name, usual)

@@ -11,9 +11,11 @@ import numpy as np
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.progress import Progress
+from featherweight.engine.data.metrics import find_metric
 from featherweight.engine.data.metrics.language import LOGITS, Divergence, Perplexity
 from featherweight.engine.tuning.budget import Budget
 from featherweight.engine.tuning.interval import PairedTally
+from featherweight.engine.tuning.tallying import verdict_on
 from featherweight.engine.tuning.verdict import Baseline, Verdict
 
 SCORERS = {"perplexity": Perplexity(), "kl": Divergence()}
@@ -43,7 +45,8 @@ class TextJudge:
             logits = original.logits(window, self._states[-1])
             lines.append(self._line(window, logits, logits))
         self._lines = np.array(lines)
-        self.original = self._scores(self._lines, None)
+        scores = _scores(self._lines)
+        self.original = Scores(Verdict(scores[budget.name], True, len(windows)), **scores)
         if not math.isfinite(self.original.perplexity):
             raise InputError("The original's perplexity on this text is not finite. Check that it runs in torch.")
         score = self.original.verdict.score
@@ -59,20 +62,14 @@ class TextJudge:
     def judge(self, logits_of: Callable[[np.ndarray], np.ndarray]) -> Scores:
         rows = self._progress.track(zip(self._windows, self._states, strict=True), "Scoring", len(self._windows))
         lines = np.array([self._line(x, logits_of(x), self._original.logits(x, states)) for x, states in rows])
-        return self._scores(lines, self.baseline)
+        scores, tally, budget = _scores(lines), PairedTally(self._scorer), self._budget
+        tally.add(self._lines, lines)
+        span = find_metric(budget.name).span
+        return Scores(verdict_on(scores[budget.name], tally, budget, self.baseline.score, span), **scores)
 
     def _line(self, window: np.ndarray, logits: np.ndarray, reference: np.ndarray) -> np.ndarray:
         return self._scorer.statistics({LOGITS: logits[None]}, {LOGITS: reference[None]}, window[None], 1)[0]
 
-    def _scores(self, lines: np.ndarray, baseline: Baseline | None) -> Scores:
-        scores = {name: float(scorer.score(lines.sum(0))) for name, scorer in SCORERS.items()}
-        score, interval, needed = scores[self._budget.name], None, None
-        if baseline and math.isfinite(score):
-            tally = PairedTally(self._scorer)
-            tally.add(self._lines, lines)
-            spread = tally.spread(0.025)
-            interval = score - spread.below, score + spread.above
-            if interval[0] < baseline.limit < interval[1]:
-                needed = spread.rows_needed(len(lines), score, baseline.limit)
-        passed = baseline is None or (math.isfinite(score) and self._budget.allows(score, baseline.score))
-        return Scores(Verdict(score, passed, len(lines), interval, rows_needed=needed), **scores)
+
+def _scores(lines: np.ndarray) -> dict[str, float]:
+    return {name: float(scorer.score(lines.sum(0))) for name, scorer in SCORERS.items()}
