@@ -223,6 +223,13 @@ class Editor:
         new.metadata_props.update(old.metadata_props)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
+    def interpose(self, value: ir.Value, operator: str, *others: ir.Value, **attributes: Any) -> ir.Value:
+        """Passes the value through a new node, whose result takes its name and its readers."""
+        node = self.node(operator, None, *others, **attributes)
+        self.replace(value, node.outputs[0])
+        node.replace_input_with(0, value)
+        return node.outputs[0]
+
     def set_constant(self, node: ir.Node, index: int, values: np.ndarray) -> None:
         """Gives the node a constant of its own, since the old one may have other readers."""
         old = optional_input(node, index)

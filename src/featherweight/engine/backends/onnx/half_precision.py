@@ -77,9 +77,7 @@ def compute_layers_in_float32(editor: Editor) -> None:
             node.replace_input_with(index, single)
         for result in node.outputs:
             if result.uses() or result.is_graph_output():
-                cast = editor.after(node).node("Cast", None, to=weights[0].dtype)
-                editor.replace(result, cast.outputs[0])
-                cast.replace_input_with(0, result)
+                editor.after(node).interpose(result, "Cast", to=weights[0].dtype)
             result.type = ir.TensorType(SINGLE)
 
 

@@ -48,12 +48,9 @@ class _HalfWriter:
             if (value := node.inputs[index]) is not None:
                 narrow = self._constant(value, "fp16") if is_constant(value) else self.widened.get(value)
                 node.replace_input_with(index, narrow or editor.add("Cast", value, to=ir.DataType.FLOAT16))
-        result, cast = node.outputs[0], editor.node("Cast", None, to=ir.DataType.FLOAT)
-        node.append(cast)
-        editor.replace(result, cast.outputs[0])
-        cast.replace_input_with(0, result)
+        result = node.outputs[0]
+        self.widened[editor.after(node).interpose(result, "Cast", to=ir.DataType.FLOAT)] = result
         result.type = ir.TensorType(ir.DataType.FLOAT16)
-        self.widened[cast.outputs[0]] = result
 
     def _constant(self, value: ir.Value, mode: str) -> ir.Value:
         if (value, mode) not in self._constants:

@@ -122,7 +122,5 @@ def _add_variable_bias_afterwards(editor: Editor, node: ir.Node) -> None:
     if (bias := optional_input(node, 2)) is None or is_constant(bias):
         return
     spatial = list(range(1, len(constant_shape(node.inputs[1]) or ()) - 1))
-    add = editor.after(node).node("Add", None, editor.add("Unsqueeze", bias, editor.integers(spatial)))
-    editor.replace(node.outputs[0], add.outputs[0])
-    add.replace_input_with(0, node.outputs[0])
+    editor.after(node).interpose(node.outputs[0], "Add", editor.add("Unsqueeze", bias, editor.integers(spatial)))
     node.resize_inputs(2)

@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 from featherweight.engine.core import limits
 
-_MAP_TYPE = "featherweight.map_type"
+MAP_TYPE = "featherweight.map_type"
 
 
 def to_ir(proto: onnx.ModelProto, *, keep: bool = False) -> ir.Model:
@@ -23,7 +23,7 @@ def to_ir(proto: onnx.ModelProto, *, keep: bool = False) -> ir.Model:
     for graph in _graphs(proto.graph):
         for info in _values(graph):
             if _holds_maps(info.type):
-                info.metadata_props.add(key=_MAP_TYPE, value=info.type.SerializeToString().hex())
+                info.metadata_props.add(key=MAP_TYPE, value=info.type.SerializeToString().hex())
                 info.ClearField("type")
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
         del graph.sparse_initializer[:]
@@ -34,7 +34,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     proto = ir.to_proto(model)
     for graph in _graphs(proto.graph):
         for info in _values(graph):
-            for entry in [entry for entry in info.metadata_props if entry.key == _MAP_TYPE]:
+            for entry in [entry for entry in info.metadata_props if entry.key == MAP_TYPE]:
                 info.type.ParseFromString(bytes.fromhex(entry.value))
                 info.metadata_props.remove(entry)
     return proto

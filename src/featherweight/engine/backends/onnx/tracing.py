@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from featherweight.engine.backends.onnx.edit import Editor, attribute, constant_shape, op
 from featherweight.engine.backends.onnx.files import write_borrowing
+from featherweight.engine.backends.onnx.protos import MAP_TYPE
 from featherweight.engine.backends.onnx.runtime import open_for_reading
 from featherweight.engine.core.signature import Arrays
 
@@ -44,7 +45,7 @@ def _is_used_tensor(value: ir.Value) -> bool:
     if not value.name or not (value.uses() or value.is_graph_output()):
         return False
     if value.type is None:
-        holds_maps = "featherweight.map_type" in value.metadata_props
+        holds_maps = MAP_TYPE in value.metadata_props
         return not any(word in op(value.producer()) for word in ("Sequence", "Optional", "ZipMap")) and not holds_maps
     return isinstance(value.type, ir.TensorType)
 

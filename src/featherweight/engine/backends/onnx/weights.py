@@ -138,10 +138,8 @@ def set_bias(editor: Editor, node: ir.Node, bias: np.ndarray | ir.Value) -> None
     elif old is not None:
         end.replace_input_with(end.inputs.index(old), value)
     else:
-        add = editor.after(node).node("Add", None, value)
+        editor.after(node).interpose(node.outputs[0], "Add", value)
         editor.before(node)
-        editor.replace(node.outputs[0], add.outputs[0])
-        add.replace_input_with(0, node.outputs[0])
 
 
 def _shape(node: ir.Node, index: int) -> tuple[int, ...]:
