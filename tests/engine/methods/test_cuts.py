@@ -38,7 +38,7 @@ def bottleneck(rows=48):
 
 
 def bundles(lab, rewrites=()):
-    found = lab.planner.cutter(Recipe(tuple(map(Rewrite, rewrites)))).bundles.values()
+    found = lab.planner.dials(Recipe(tuple(map(Rewrite, rewrites)))).cutter.bundles.values()
     return [(x.kind, x.units, len(x.makers), x.is_residual) for x in found]
 
 
@@ -82,7 +82,7 @@ def test_a_block_that_adds_a_constant_goes_whole(lab, case, weights, cuts, gone)
 
 def test_a_later_bundle_makes_up_for_an_earlier_cut(lab):
     lab = lab(graphs.mlp(rows=2000), batch=100)
-    cutter = lab.planner.cutter(Recipe())
+    cutter = lab.planner.dials(Recipe()).cutter
     cut, refit = cutter.repaired({"second": 24})
     arrays = lab.store.get(refit.tensors)
     own = replace(refit, tensors=lab.store.put({key: x for key, x in arrays.items() if key.startswith("second/")}))
@@ -129,7 +129,7 @@ def test_both_exporters_files_are_cut(lab, tmp_path, kind, dynamo):
     # T5 has a gate, and a bias by position for each head, which must be cut with it.
     expected = [("heads", 4, 3), ("neurons", 64, 2 if kind == "T5Encoder" else 1)]
     assert [found[:3] for found in bundles(lab, EXACT)] == expected
-    found = lab.planner.cutter(Recipe(tuple(map(Rewrite, EXACT)))).bundles
+    found = lab.planner.dials(Recipe(tuple(map(Rewrite, EXACT)))).cutter.bundles
     assert cut_db(lab, {name: x.units for name, x in found.items()}, EXACT)[0] > 60
     assert 8 < cut_db(lab, {name: x.units * 3 // 4 for name, x in found.items()}, EXACT)[0] < 60
 

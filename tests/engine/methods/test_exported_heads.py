@@ -89,7 +89,7 @@ def test_the_unused_heads_go(lab, tmp_path, attend, makers, length):
     case = graphs.Case(onnx.load(tmp_path / "m.onnx"), rows)
     lab = lab(case, batch=4)
 
-    ((name, bundle),) = lab.planner.cutter(Recipe(tuple(map(Rewrite, EXACT)))).bundles.items()
+    ((name, bundle),) = lab.planner.dials(Recipe(tuple(map(Rewrite, EXACT)))).cutter.bundles.items()
     assert (bundle.kind, bundle.units, len(bundle.makers), bundle.is_residual) == ("heads", HEADS, makers, True)
     other_shape = graphs.Case(case.proto, {key: values[:3, :length] for key, values in rows.items()})
     for rewrites in (EXACT, (*EXACT, "merge_products", "fuse_attention")):

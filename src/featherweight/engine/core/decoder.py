@@ -12,6 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from featherweight.engine.core.graph import Layer
+from featherweight.engine.core.progress import Advance
 
 Visit = Callable[[str, np.ndarray], np.ndarray | None]
 """Gets a layer's name and its inputs [token, channel] before it runs. May return weights to use for its own."""
@@ -65,7 +66,7 @@ class Decoder(Protocol):
     def stream(self, windows: np.ndarray, tables: Mapping[str, np.ndarray]) -> Stream:
         """Runs the first stage on token ids [window, token], with those tables in place of its own."""
 
-    def sensitivity(self, windows: np.ndarray, advance: Callable[[int], None]) -> Sensitivity:
+    def sensitivity(self, windows: np.ndarray, advance: Advance) -> Sensitivity:
         """Counts each finished window with `advance`."""
 
     def can_rescale(self, group: tuple[str, ...]) -> bool:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from featherweight.engine.core.parallel import ordered_map
+from featherweight.engine.core.progress import Advance
 from featherweight.engine.core.roles import Format, Runtime, Session
 from featherweight.engine.core.signature import Arrays
 
 Answer = TypeVar("Answer")
-Advance = Callable[[int], None]
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,16 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
+Advance = Callable[[int], None]
+"""Counts finished units."""
 
 
 class Progress:
     """Shows nothing; a subclass draws."""
 
     @contextmanager
-    def task(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-        """A step of `total` units (None: unknown). Yields the function that counts finished units."""
+    def task(self, description: str, total: int | None = None) -> Iterator[Advance]:
+        """A step of `total` units (None: unknown)."""
         yield lambda units: None
 
     def note(self, message: str) -> None:

@@ -7,9 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
-from featherweight.engine.core.executor import Advance, Batches, Executor, Shard, Task
+from featherweight.engine.core.executor import Batches, Executor, Shard, Task
 from featherweight.engine.core.histogram import Histogram
 from featherweight.engine.core.placement import place
+from featherweight.engine.core.progress import Advance
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.signature import Arrays
 from featherweight.engine.data.padding import MASK

@@ -14,7 +14,6 @@ from featherweight.engine.core.recipe import Recipe, Rewrite
 from featherweight.engine.core.roles import Artifact, Branching, Format
 from featherweight.engine.core.store import TensorStore
 from featherweight.engine.core.target import Target
-from featherweight.engine.methods.cutter import Cutter
 from featherweight.engine.methods.dials import Dials
 from featherweight.engine.methods.equalize import equalizing_scales
 from featherweight.engine.methods.smooth import smoothing_scales
@@ -67,9 +66,6 @@ class Planner:
         if key not in self._rescalings:
             self._rescalings[key] = self._rescaling(recipe)
         return self._after(rewrites + self._rescalings[key])
-
-    def cutter(self, recipe: Recipe) -> Cutter:
-        return self.dials(recipe).cutter
 
     def dials(self, recipe: Recipe) -> Dials:
         early = self._split(recipe)[0]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.graph import INTEGER_MODES, Graph
-from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.progress import Advance, Progress
 from featherweight.engine.core.recipe import Recipe, Rewrite
 from featherweight.engine.core.roles import Format
 from featherweight.engine.core.store import TensorStore
@@ -70,7 +70,7 @@ class Tutor:
             self._deadline = math.inf
         return replace(recipe, distilled=self._steps)
 
-    def _shares(self, steps: int, advance: Callable[[int], None]) -> Iterator[float]:
+    def _shares(self, steps: int, advance: Advance) -> Iterator[float]:
         """By steps or by time, whichever is further on, so that a slow machine still sees the whole schedule."""
         started, shown = time.monotonic(), 0
         while self._steps < steps and (now := time.monotonic()) < self._deadline:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich import progress as bars
@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Column
 from rich.text import Text
 
-from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.progress import Advance, Progress
 from featherweight.engine.report.formatting import duration
 from featherweight.engine.report.text import literal
 
@@ -21,8 +21,6 @@ QUIET_SECONDS = 20.0
 # Drawing shares the CPU with the runs that are being timed.
 _FRAMES_PER_SECOND = 4
 _WIDTH_BESIDE_LABEL = 42
-
-Advance = Callable[[int], None]
 
 
 class LiveProgress(Progress):

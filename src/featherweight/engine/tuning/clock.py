@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.progress import Advance, Progress
 
 
 class SearchOver(Exception):
@@ -30,7 +30,7 @@ class Clock(Progress):
             self.deadline = math.inf
 
     @contextmanager
-    def task(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    def task(self, description: str, total: int | None = None) -> Iterator[Advance]:
         with self._shown.task(description, total) as advance:
 
             def checked(units: int) -> None:

@@ -16,7 +16,8 @@ from featherweight.engine.backends.dask.member import Member, Uploads
 from featherweight.engine.backends.dask.parcels import Parcels
 from featherweight.engine.backends.dask.roster import Roster
 from featherweight.engine.backends.isolation.runtime import IsolatedRuntime
-from featherweight.engine.core.executor import Advance, Batches, Executor, Outcome, Runnable, Shard, Task
+from featherweight.engine.core.executor import Batches, Executor, Outcome, Runnable, Shard, Task
+from featherweight.engine.core.progress import Advance
 from featherweight.engine.core.roles import Format, Session
 
 # Small shards waste little when a trial stops early, and leave some for a worker that joins later.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,7 @@ from featherweight.engine.backends.torch.arrays import for_core
 from featherweight.engine.core.arrays import Array
 from featherweight.engine.core.decoder import Sensitivity, Visit
 from featherweight.engine.core.errors import InputError
+from featherweight.engine.core.progress import Advance
 
 
 class TorchDecoder:
@@ -37,7 +38,7 @@ class TorchDecoder:
     def stream(self, windows: np.ndarray, tables: Mapping[str, Array]) -> _Stream:
         return _Stream(self, torch.from_numpy(windows).to(self.chain.device), tables)
 
-    def sensitivity(self, windows: np.ndarray, advance: Callable[[int], None]) -> Sensitivity:
+    def sensitivity(self, windows: np.ndarray, advance: Advance) -> Sensitivity:
         return measure_sensitivity(self.chain, self.names, windows, advance)
 
     def can_rescale(self, group: tuple[str, ...]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,11 +14,10 @@ from featherweight.engine.backends.huggingface.language.products import Products
 from featherweight.engine.backends.torch.arrays import for_core
 from featherweight.engine.core.arrays import Array, namespace, to_host
 from featherweight.engine.core.decoder import Sensitivity
+from featherweight.engine.core.progress import Advance
 
 
-def measure_sensitivity(
-    chain: Chain, names: Mapping[int, str], windows: np.ndarray, advance: Callable[[int], None]
-) -> Sensitivity:
+def measure_sensitivity(chain: Chain, names: Mapping[int, str], windows: np.ndarray, advance: Advance) -> Sensitivity:
     tally, random = _Tally(), torch.Generator().manual_seed(0)
     for window in torch.from_numpy(windows).to(chain.device)[:, None]:
         with torch.no_grad(), Products(names):
