@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.plan import Plan
 from featherweight.engine.core.progress import Progress
+from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.target import resolve_target
 from featherweight.engine.data.dataset import Dataset
 from featherweight.engine.data.metrics import MetricFunction
@@ -35,6 +36,7 @@ from featherweight.engine.pipeline.source import Source, export_live, open_sourc
 from featherweight.engine.pipeline.torch_source import open_live
 from featherweight.engine.pipeline.workers import Workers
 from featherweight.engine.tuning.budget import parse_budget
+from featherweight.engine.tuning.space import Space
 
 if TYPE_CHECKING:
     from featherweight.engine.pipeline.mxnet_source import MXNetSource
@@ -100,10 +102,9 @@ def compress(
     if recipe and runtime_name(runner) == "openvino":
         check_recipe(recipe)
     aim = replace(aim, must_gain=plan is None)
-    if out is not None:
-        check_output_folder(
-            Path(out), tuple(Path(x) for x in (model, data, eval_data, plan) if isinstance(x, str | os.PathLike))
-        )
+    folder = None if out is None else Path(out)
+    if folder:
+        check_output_folder(folder, tuple(filter(None, map(_as_path, (model, data, eval_data, plan)))))
 
     live = open_live(model, data, example_inputs, reading.input_columns, reading.label_column)
     mxnet = _open_mxnet(model, data)
@@ -112,7 +113,7 @@ def compress(
         cluster.refuse("an MXNet model", "MXNet runs it in this process. Its float export to ONNX can use workers")
     elif causal := open_causal(model):
         cluster.refuse("a language model", "it is rounded block by block in PyTorch, in this process")
-        limits, folder = (metric, max_drop, min_score), None if out is None else Path(out)
+        limits = metric, max_drop, min_score
         request = LanguageRequest(str(model), data, eval_data, limits, language, aim, space, recipe, reading, cpu)
         others = {"--standard-ops": standard_ops, "--runtime": runtime_name(runner) != "onnxruntime"}
         others |= {"--ops-library": bool(ops_library), "--batch": batch not in (None, 1), "--resume": resume}
@@ -130,17 +131,8 @@ def compress(
             reading=reading,
             guesses=Guesses(progress.note),
         )
-        scored = data if eval_data is None else eval_data
-        paths = tuple(Path(x) if isinstance(x, str | os.PathLike) else None for x in (data, scored))
-        data = data if isinstance(opened, Source) else opened.data
-        enough = _ENOUGH_TO_CUT if space.tries_cuts or (recipe and recipe.cuts) else _ENOUGH_TO_CALIBRATE
-        if space.distillation != "no" or (recipe and recipe.distilled):
-            enough = _ENOUGH_TO_DISTIL
-        if eval_data is None:
-            rows, held_out = _hold_out(read(data, limit=enough + _MOST_HELD_OUT), min(enough, _ENOUGH_TO_CUT))
-        else:
-            rows, held_out = read(data, limit=max(enough, _MOST_HELD_OUT)), read(eval_data)
-        rows = rows.unpaired()  # methods learn from both sides of each pair
+        paths = _as_path(data), _as_path(data if eval_data is None else eval_data)
+        rows, held_out = _read_rows(read, data if isinstance(opened, Source) else opened.data, eval_data, space, recipe)
         budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
 
         def job_for(source: Source) -> Job:
@@ -149,7 +141,7 @@ def compress(
                 source.preprocessor = replace(source.preprocessor or Preprocessor(), class_names=reading.class_names)
             job = Job(source, rows, held_out, budget, scratch, aim, space, cpu, recipe, standard_ops, threads=threads)
             job.executor = executor
-            size, folder = options.deployed_batch(batch, source.signature), None if out is None else Path(out)
+            size = options.deployed_batch(batch, source.signature)
             return replace(
                 job, batch=size, out=folder, resume=resume, data_paths=paths, progress=progress, started=started
             )
@@ -170,6 +162,24 @@ def _open_mxnet(model: object, data: object) -> MXNetSource | None:
     from featherweight.engine.pipeline.mxnet_source import MXNetSource
 
     return MXNetSource(model, data)
+
+
+def _as_path(given: object) -> Path | None:
+    return Path(given) if isinstance(given, str | os.PathLike) else None
+
+
+def _read_rows(
+    read: Callable[..., Dataset], data: object, eval_data: object, space: Space, recipe: Recipe | None
+) -> tuple[Dataset, Dataset]:
+    """Those that methods learn from, with both sides of each pair, and those to score on."""
+    enough = _ENOUGH_TO_CUT if space.tries_cuts or (recipe and recipe.cuts) else _ENOUGH_TO_CALIBRATE
+    if space.distillation != "no" or (recipe and recipe.distilled):
+        enough = _ENOUGH_TO_DISTIL
+    if eval_data is None:
+        rows, held_out = _hold_out(read(data, limit=enough + _MOST_HELD_OUT), min(enough, _ENOUGH_TO_CUT))
+    else:
+        rows, held_out = read(data, limit=max(enough, _MOST_HELD_OUT)), read(eval_data)
+    return rows.unpaired(), held_out
 
 
 def _hold_out(data: Dataset, enough: int) -> tuple[Dataset, Dataset]:
