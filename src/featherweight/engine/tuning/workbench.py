@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -140,7 +140,7 @@ class Workbench:
         """Its SQNR against the original on the probe rows: a fine measure that needs no labels and spends none."""
         return self._probed(candidate, lambda: self.prober.fidelity(candidate.artifact), None)
 
-    def probe_each(self, recipes: Sequence[Recipe], batches: int) -> Iterator[float]:
+    def probe_each(self, recipes: Sequence[Recipe], batches: int) -> Generator[float, None, None]:
         """Of models that are written for this alone, on so many batches. Workers take several at once."""
         candidates = [Candidate("", recipe, self.planner, standalone=False) for recipe in recipes]
         self._written += candidates

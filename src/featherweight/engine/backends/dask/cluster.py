@@ -94,8 +94,8 @@ class Cluster(Executor):
                 ticket.reply, ticket.losses = None, ticket.losses + 1
         for depth in range(_DEPTH):
             for member in self.roster.members.values():
-                if len(member.running) <= depth and (ticket := self._next_for(member, window)):
-                    self._give(ticket, member, uploads)
+                if len(member.running) <= depth and (chosen := self._next_for(member, window)):
+                    self._give(chosen, member, uploads)
 
     def _next_for(self, member: Member, window: deque[_Ticket]) -> _Ticket | None:
         """A shard stays with the worker that has it, unless another would be idle."""

@@ -82,7 +82,8 @@ class Member:
         async def fetched() -> Any:
             return await client.gather(call, direct=False, asynchronous=True)
 
-        self._calls[reply := asyncio.run_coroutine_threadsafe(fetched(), client.loop.asyncio_loop)] = call
+        loop: Any = client.loop  # Tornado's, around asyncio's
+        self._calls[reply := asyncio.run_coroutine_threadsafe(fetched(), loop.asyncio_loop)] = call
         return reply
 
     def _submit(self, function: Callable[..., Any], *arguments: object) -> distributed.Future:

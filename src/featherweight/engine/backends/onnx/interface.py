@@ -41,7 +41,7 @@ def _if_given(kind: ir.TypeProtocol | None) -> object:
 
 
 def _spec(value: ir.Value) -> TensorSpec:
-    dtype = np.dtype(np.float32) if value.type is None else value.type.dtype.numpy()
+    dtype = np.dtype(np.float32) if value.dtype is None else value.dtype.numpy()
     if classes := _map_keys(value):
         return TensorSpec(value.name or "", np.dtype(np.float32), ("?", len(classes)))
     if value.shape is None or not isinstance(_if_given(value.type), ir.TensorType):
