@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from featherweight.benchmark.workload import LOADER, Batch, Prepare
-from featherweight.engine.backends.torch.exporting.float_export import evaluating
+from featherweight.engine.backends.torch.modes import evaluating
 from featherweight.engine.backends.torch.samples import kept, rows_in
 from featherweight.engine.core.errors import InputError
 

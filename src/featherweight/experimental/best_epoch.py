@@ -47,16 +47,15 @@ class BestEpoch:
         return self._score
 
     def _consider(self) -> None:
+        from featherweight.engine.backends.torch.modes import modes_kept
         from featherweight.engine.backends.torch.ranks.likeness import shared_buffers
 
-        modes = [(part, part.training) for part in self.module.modules()]
         if self._team:
             self._team.broadcast(shared_buffers(self.module))
-        score = self._evaluate()
+        with modes_kept(self.module):  # evaluators call eval(), and the loop goes on
+            score = self._evaluate()
         if self._team:  # a function may score only its rank's rows, or only on the first rank
             score = self._team.from_first(as_array(score) if is_tensor(score) else score)
-        for part, mode in modes:  # evaluators call eval(), and the loop goes on
-            part.training = mode
         values = np.ravel([] if score is None else as_array(score))
         if not values.size or values.dtype.kind not in "fiub":
             raise InputError(f"Expected the evaluator to return a number, found {score!r:.80}.")

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from featherweight.data.dataloaders.splitting import splitter_of
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.exporting.float_export import evaluating
+from featherweight.engine.backends.torch.modes import evaluating
 from featherweight.engine.backends.torch.ranks.likeness import fingerprint, shared_buffers
 from featherweight.engine.backends.torch.ranks.team import Team
 from featherweight.engine.backends.torch.samples import kept, rows_in

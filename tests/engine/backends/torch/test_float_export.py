@@ -11,8 +11,9 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from featherweight import InputError
+from featherweight.engine.backends.onnx.opsets import convert_opset
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.exporting.float_export import convert_opset, export_module
+from featherweight.engine.backends.torch.exporting.float_export import export_module
 
 
 class Forward(nn.Module):

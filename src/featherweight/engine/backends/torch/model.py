@@ -17,11 +17,11 @@ import torch
 
 from featherweight.engine.backends.torch.arrays import namespace_on
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.exporting.float_export import evaluating
 from featherweight.engine.backends.torch.halved import halve
 from featherweight.engine.backends.torch.integers.converted import convert, in_float
 from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
 from featherweight.engine.backends.torch.integers.rounded import Rounded
+from featherweight.engine.backends.torch.modes import evaluating
 from featherweight.engine.backends.torch.samples import SIGNATURE, Calls, to_array
 from featherweight.engine.backends.torch.saving import save_module
 from featherweight.engine.backends.torch.transfers import in_bulk

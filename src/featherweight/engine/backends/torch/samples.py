@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.exporting.float_export import evaluating
+from featherweight.engine.backends.torch.modes import evaluating
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
 

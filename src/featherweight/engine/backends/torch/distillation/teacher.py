@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import nn
 
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.distillation.cache import Cache, Targets
+from featherweight.engine.backends.torch.modes import evaluating, without_fast_path
 from featherweight.engine.core.errors import InputError
 
 
@@ -43,7 +43,7 @@ class Teacher:
             return tensor.to(tensor.device if first is None else first.device, dtype, copy=True)
 
         try:
-            with _evaluating(self._module):
+            with evaluating(self._module), without_fast_path():
                 return call.map(moved)(self.model)
         except torch.OutOfMemoryError:
             raise
@@ -53,23 +53,6 @@ class Teacher:
                 f"The teacher does not run on the input ({shapes}): {error}\nGive on_after_compute_loss a tensor, a "
                 "tuple of the arguments of forward, or a dict of them; or run the teacher and pass teacher_output."
             ) from error
-
-
-@contextmanager
-def _evaluating(root: nn.Module) -> Iterator[None]:
-    """Sets the flags itself, since an overridden `train` may change weights."""
-    training = [module for module in root.modules() if module.training]
-    # With a padding mask, an encoder's fast path passes nested tensors between its layers and zeroes the padding.
-    was_fast = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_fast)
-        for module in training:
-            module.training = True
 
 
 def _require_apart(teacher: nn.Module, student: nn.Module) -> None:

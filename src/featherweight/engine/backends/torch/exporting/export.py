@@ -17,10 +17,11 @@ from featherweight.engine.backends.onnx.markers import quantize_marked
 from featherweight.engine.backends.onnx.opsets import check_opset, convert_opset
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.exporting.float_export import evaluating, export_module
+from featherweight.engine.backends.torch.exporting.float_export import export_module
 from featherweight.engine.backends.torch.exporting.marking_walk import MarkingWalk, Script
 from featherweight.engine.backends.torch.integers.converted import Converted, converted_of, in_float
 from featherweight.engine.backends.torch.integers.integer_walk import Decision, IntegerWalk
+from featherweight.engine.backends.torch.modes import evaluating
 from featherweight.engine.backends.torch.walking.attachment import Watcher, clone
 from featherweight.engine.backends.torch.walking.layout import Layout
 from featherweight.engine.backends.torch.walking.walk import Link, Visit

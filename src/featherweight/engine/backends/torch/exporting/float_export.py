@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import onnx_ir as ir
@@ -17,9 +16,8 @@ from featherweight.engine.backends.torch.exporting import export_axes, export_na
 from featherweight.engine.backends.torch.exporting.export_axes import DynamicAxes, Labels
 from featherweight.engine.backends.torch.exporting.export_errors import refusal, silence
 from featherweight.engine.backends.torch.exporting.export_recurrent import RecurrentOperators
+from featherweight.engine.backends.torch.modes import evaluating
 from featherweight.engine.core.errors import InputError
-
-__all__ = ["convert_opset", "evaluating", "export_module", "with_tensors"]
 
 NATIVE_OPSET = 18  # the oldest that the exporter writes
 
@@ -70,20 +68,6 @@ def export_module(
                 hint = " An output's axis is free only if the input's axis that it follows is."
                 raise export_axes.FixedAxis(value.name or "", axis, size, hint if value.is_graph_output() else "")
     return model if opset is None else convert_opset(model, opset)
-
-
-@contextmanager
-def evaluating(module: torch.nn.Module) -> Iterator[None]:
-    """Sets the flags itself: an overridden `train` may edit weights, and that of an exported program raises."""
-    flags = [(part, part.training) for part in module.modules()]
-    try:
-        for part, _ in flags:
-            part.training = False
-        with torch.no_grad():
-            yield
-    finally:
-        for part, training in flags:
-            part.training = training
 
 
 def with_tensors(call: Call, tensors: Sequence[torch.Tensor]) -> Call:

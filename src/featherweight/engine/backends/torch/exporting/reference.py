@@ -12,7 +12,8 @@ import torch
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.backends.torch.calls import Call, tensors_in
 from featherweight.engine.backends.torch.exporting.export_errors import first_line, silence
-from featherweight.engine.backends.torch.exporting.float_export import evaluating, with_tensors
+from featherweight.engine.backends.torch.exporting.float_export import with_tensors
+from featherweight.engine.backends.torch.modes import evaluating, without_fast_path
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 
 _TOLERANCE = 1e-2  # of an output's largest value; a GPU's TF32 products alone differ by 0.1%
@@ -25,18 +26,13 @@ def answer(module: torch.nn.Module, call: Call) -> Any:
     """In eval mode. Neither the module's buffers nor the call's tensors keep what forward writes to them."""
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     call = with_tensors(call, [tensor.clone() for tensor in call.tensors])
-    # The fused encoder writes zeros at padded positions, where a traced one writes values.
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with evaluating(module), silence():
+        with evaluating(module), without_fast_path(), silence():
             return torch.func.functional_call(module, buffers, call.args, call.kwargs)
     except MemoryError:
         raise
     except Exception as error:  # the user's forward can raise anything
         raise InputError(f"The model does not run on {_described(call)}: {first_line(error)}.") from error
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:

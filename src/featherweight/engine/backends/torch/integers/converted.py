@@ -6,6 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from featherweight.engine.backends.torch.integers.integer_walk import IntegerWal
 from featherweight.engine.backends.torch.integers.integer_weight import IntegerWeight, as_parameter
 from featherweight.engine.backends.torch.integers.program import LayerProgram, Program
 from featherweight.engine.backends.torch.integers.rounded import ARRAYS, Rounded
+from featherweight.engine.backends.torch.modes import evaluating
 from featherweight.engine.backends.torch.ranks.sharding import require_whole
 from featherweight.engine.backends.torch.walking.attachment import Controller, check_module, clone, controller_of
 from featherweight.engine.backends.torch.walking.layout import Layout
@@ -175,14 +177,8 @@ def parameter(root: nn.Module, name: str) -> torch.Tensor:
     """Also if a parametrization computes it, as it does in inference."""
     owner, _, attribute = name.rpartition(".")
     module = root.get_submodule(owner)
-    modes = {child: child.training for child in module.modules()} if parametrize.is_parametrized(module) else {}
-    try:
-        for child in modes:
-            child.training = False
+    with evaluating(module) if parametrize.is_parametrized(module) else nullcontext():
         weights = getattr(module, attribute)
-    finally:
-        for child, training in modes.items():
-            child.training = training
     if not isinstance(weights, torch.Tensor):
         raise AttributeError(name)
     return weights.detach()

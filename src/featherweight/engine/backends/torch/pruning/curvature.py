@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from featherweight.engine.backends.torch.calls import Call, tensors_in
-from featherweight.engine.backends.torch.exporting.float_export import evaluating
+from featherweight.engine.backends.torch.modes import evaluating
 from featherweight.engine.backends.torch.pruning.blocks import Blocks
 from featherweight.engine.backends.torch.pruning.criteria import Criterion
 from featherweight.engine.backends.torch.pruning.weights import Weight, is_linear

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.exporting.float_export import evaluating
+from featherweight.engine.backends.torch.modes import evaluating
 from featherweight.engine.core.errors import InputError
 
 
