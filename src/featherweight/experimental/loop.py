@@ -15,7 +15,6 @@ from featherweight.data.dataloaders.splitting import splitter_of
 from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.distillation.outputs import main_tensor
 from featherweight.engine.backends.torch.distillation.projections import make_optimizer
-from featherweight.engine.backends.torch.pruning.listening import on_device_of
 from featherweight.engine.backends.torch.ranks.likeness import fingerprint
 from featherweight.engine.core.errors import InputError
 from featherweight.experimental.inputs import limited
@@ -69,7 +68,7 @@ class Loop:
             for batch_id, (call, label) in enumerate(calls_from(self._loader, model, "train_dataloader")):
                 hooks.on_step_begin(batch_id)
                 optimizer.zero_grad()
-                losses.append(self._backward(trained, on_device_of(model, call), label))
+                losses.append(self._backward(trained, call.on_device_of(model), label))
                 hooks.on_before_optimizer_step()
                 optimizer.step()
                 hooks.on_after_optimizer_step()

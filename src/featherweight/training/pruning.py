@@ -15,7 +15,7 @@ from featherweight.engine.backends.torch.calls import Call
 from featherweight.engine.backends.torch.integers.converted import require_float
 from featherweight.engine.backends.torch.names import without_wrappers
 from featherweight.engine.backends.torch.pruning.joint import JointPruning
-from featherweight.engine.backends.torch.pruning.listening import Listener, backward_passes, on_device_of
+from featherweight.engine.backends.torch.pruning.listening import Listener, backward_passes
 from featherweight.engine.backends.torch.pruning.pooling import pooled
 from featherweight.engine.backends.torch.pruning.scheduled import ScheduledPruner
 from featherweight.engine.backends.torch.ranks.sharding import require_whole
@@ -186,7 +186,7 @@ class PruningCallbacks:
     def _find_groups(self, call: Call, *, is_joint: bool = True) -> None:
         if self._needs_groups:
             obstacles: Obstacles = {}
-            groups = coupled_groups(self.module, on_device_of(self.module, call), obstacles)
+            groups = coupled_groups(self.module, call.on_device_of(self.module), obstacles)
             if is_joint and (team := self.peers.team):  # another rank's call may take another branch
                 groups, obstacles = team.from_first((groups, obstacles))
             for pruner in (x.pruner for x in self.pruners if x.pruner.needs_groups):
@@ -201,7 +201,7 @@ class PruningCallbacks:
         self._stop_listening()
         batches = calls_from(loader, self.module, "dataloader")
         if pruner.criterion.reads_calls:
-            scheduled.see_calls(on_device_of(self.module, call) for call, _ in batches)
+            scheduled.see_calls(call.on_device_of(self.module) for call, _ in batches)
         else:
             with pooled(pruner.criterion, self.peers.team, self.module):
                 for _ in backward_passes(self.module, pruner.masking.parameters, batches, self._loss_func):
@@ -234,7 +234,7 @@ class PruningCallbacks:
             self._stop_listening()
             self._find_groups(calls[0])
             for pruner in self._readers():
-                pruner.see_calls(on_device_of(self.module, call) for call in calls)
+                pruner.see_calls(call.on_device_of(self.module) for call in calls)
             self._listen()
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from featherweight.config import Torch2ONNXConfig
 from featherweight.config.checks import ArgumentError
@@ -79,7 +78,7 @@ class Compression:
         if isinstance(example_inputs, Torch2ONNXConfig):
             conf = example_inputs
         else:
-            example = tree_map_only(torch.Tensor, torch.Tensor.cpu, self._example(example_inputs))
+            example = self._example(example_inputs)
             defaults: dict[str, Any] = {
                 "dtype": "int8" if "quantization" in self.configs else "fp32",
                 "opset_version": _OPSET,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,18 @@ class Call:
         return module(*self.args, **self.kwargs)
 
     def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Call:
-        return Call(*tree_map_only(torch.Tensor, change, (self.args, self.kwargs)))
+        """Also within containers that torch does not know, such as dataclasses and a tokenizer's output."""
+        return Call(*tree_map(lambda leaf: _changed(leaf, change), (self.args, self.kwargs)))
+
+    def with_tensors(self, tensors: Iterable[torch.Tensor]) -> Call:
+        """The same call, with these in place of its `tensors`."""
+        rest = iter(tensors)
+        return Call(*_changed((self.args, self.kwargs), lambda _: next(rest)))
+
+    def on_device_of(self, module: torch.nn.Module) -> Call:
+        """A copy, since a module may overwrite its inputs."""
+        device = next((parameter.device for parameter in module.parameters()), None)
+        return self.map(lambda tensor: tensor.to(device, copy=True))
 
     @property
     def tensors(self) -> list[torch.Tensor]:
@@ -45,3 +57,21 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         for item in dataclasses.fields(value):
             yield from tensors_in(getattr(value, item.name, None))
+
+
+def _changed(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """A copy in which the tensors are replaced, in the order of `tensors_in`."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if next(tensors_in(value), None) is None:
+        return value
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))([_changed(item, change) for item in value])
+    changed = copy.copy(value) if hasattr(value, "__setitem__") or not isinstance(value, Mapping) else dict(value)
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            changed[key] = _changed(item, change)
+    else:
+        for part in dataclasses.fields(value):
+            object.__setattr__(changed, part.name, _changed(getattr(value, part.name, None), change))
+    return changed

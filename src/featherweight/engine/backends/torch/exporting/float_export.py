@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 import torch
@@ -70,11 +67,6 @@ def export_module(
     return model if opset is None else convert_opset(model, opset)
 
 
-def with_tensors(call: Call, tensors: Sequence[torch.Tensor]) -> Call:
-    """The same call, with these in place of `call.tensors`."""
-    return Call(*_with_tensors((call.args, call.kwargs), iter(tensors)))
-
-
 class _Record:
     """What tracing saw of the result. The exporter would undo a change to the module's own attributes."""
 
@@ -91,32 +83,13 @@ class _Flat(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         with RecurrentOperators():
-            result = with_tensors(self.call, tensors)(self.wrapped)
+            result = self.call.with_tensors(tensors)(self.wrapped)
         outputs = tuple(tensors_in(result))
         if not outputs:
             raise InputError(f"Expected the model to return tensors, found {type(result).__name__} with none in it.")
         self.record.outputs = export_names.name_outputs(result, self.inputs)
         self.record.ranks = [output.dim() for output in outputs]
         return outputs
-
-
-def _with_tensors(value: Any, tensors: Iterator[torch.Tensor]) -> Any:
-    """A copy in which the tensors are replaced, in the order of `tensors_in`."""
-    if isinstance(value, torch.Tensor):
-        return next(tensors)
-    if next(tensors_in(value), None) is None:
-        return value
-    if isinstance(value, list | tuple):
-        items = [_with_tensors(item, tensors) for item in value]
-        return getattr(value, "_make", type(value))(items)
-    changed = copy.copy(value) if hasattr(value, "__setitem__") or not isinstance(value, Mapping) else dict(value)
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            changed[key] = _with_tensors(item, tensors)
-    else:
-        for field in dataclasses.fields(value):
-            object.__setattr__(changed, field.name, _with_tensors(getattr(value, field.name, None), tensors))
-    return changed
 
 
 def _ranks(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> list[tuple[str, int]]:

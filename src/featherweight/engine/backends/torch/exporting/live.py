@@ -20,7 +20,7 @@ from featherweight.engine.backends.torch.calls import Call, tensors_in
 from featherweight.engine.backends.torch.exporting.examples import ADVICE, Columns, calls_in
 from featherweight.engine.backends.torch.exporting.export_axes import FixedAxis
 from featherweight.engine.backends.torch.exporting.export_names import name_inputs, name_outputs
-from featherweight.engine.backends.torch.exporting.float_export import export_module, with_tensors
+from featherweight.engine.backends.torch.exporting.float_export import export_module
 from featherweight.engine.backends.torch.exporting.reference import answer, to_array, verify
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays, Signature, TensorSpec
@@ -85,7 +85,7 @@ class LiveModule:
         """The call with these tensors, as the module takes them."""
         device = next(chain(self._module.parameters(), self._module.buffers()), tensors[0]).device
         moved = [x.detach().to(device, torch.float32 if x.is_floating_point() else x.dtype) for x in tensors]
-        return with_tensors(call or self._call, moved)
+        return (call or self._call).with_tensors(moved)
 
     def _first_that_runs(self, calls: Sequence[Call], advice: str) -> tuple[Call, Any]:
         failures = []

@@ -12,7 +12,6 @@ import torch
 from featherweight.engine.backends.onnx.runtime import OnnxRuntime
 from featherweight.engine.backends.torch.calls import Call, tensors_in
 from featherweight.engine.backends.torch.exporting.export_errors import first_line, silence
-from featherweight.engine.backends.torch.exporting.float_export import with_tensors
 from featherweight.engine.backends.torch.modes import evaluating, without_fast_path
 from featherweight.engine.core.errors import InputError, RuntimeFailure
 
@@ -25,7 +24,7 @@ _ADVICE = (
 def answer(module: torch.nn.Module, call: Call) -> Any:
     """In eval mode. Neither the module's buffers nor the call's tensors keep what forward writes to them."""
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    call = with_tensors(call, [tensor.clone() for tensor in call.tensors])
+    call = call.map(torch.clone)
     try:
         with evaluating(module), without_fast_path(), silence():
             return torch.func.functional_call(module, buffers, call.args, call.kwargs)

@@ -32,12 +32,6 @@ class Listener:
         return Listener, ()
 
 
-def on_device_of(module: nn.Module, call: Call) -> Call:
-    """A copy, since a module may overwrite its inputs."""
-    device = next((parameter.device for parameter in module.parameters()), None)
-    return call.map(lambda tensor: tensor.to(device, copy=True))
-
-
 def backward_passes(
     module: nn.Module,
     parameters: list[torch.Tensor],
@@ -51,8 +45,8 @@ def backward_passes(
             parameter.requires_grad_()
         for call, label in batches:
             with evaluating(module), torch.enable_grad():
-                output = on_device_of(module, call)(module)
-                loss = loss_func(output, *on_device_of(module, Call((label,))).args) if loss_func else _loss(output)
+                output = call.on_device_of(module)(module)
+                loss = loss_func(output, *Call((label,)).on_device_of(module).args) if loss_func else _loss(output)
                 gradients = torch.autograd.grad(loss.mean(), parameters, allow_unused=True)
             for parameter, gradient in zip(parameters, gradients, strict=True):
                 parameter.grad = gradient

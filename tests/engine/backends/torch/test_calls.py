@@ -1,0 +1,24 @@
+from collections import UserDict
+from dataclasses import dataclass
+
+import torch
+
+from featherweight.engine.backends.torch.calls import Call
+from featherweight.engine.backends.torch.samples import kept
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: torch.Tensor
+    extras: UserDict
+    name: str = "batch"
+
+
+def test_a_kept_call_shares_no_tensor_with_the_loader_whatever_holds_it():
+    call = Call((Batch(torch.zeros(2), UserDict(mask=torch.ones(2))), torch.full((2,), 2.0)), {"log": []})
+    copy = kept(call)
+    for tensor in call.tensors:
+        tensor.fill_(9)
+    assert [x.tolist() for x in copy.tensors] == [[0, 0], [1, 1], [2, 2]]
+    assert (type(copy.args[0].extras), copy.args[0].name) == (UserDict, "batch")
+    assert copy.kwargs["log"] is not call.kwargs["log"]
