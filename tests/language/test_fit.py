@@ -65,6 +65,13 @@ def test_padding_is_left_out_of_calibration():
     assert loss(*(fitted(model, {"algorithm": "GPTQ"}, loader) for loader in loaders)) == 0
 
 
+def test_a_mask_counts_by_position_too():
+    model, ids = models.untrained("llama"), torch.from_numpy(models.windows(4))
+    mask = (torch.arange(models.CONTEXT) < 30).expand_as(ids).long()
+    loaders = [(ids * mask, mask, 0)], [(ids[:, :30], 0)]
+    assert loss(*(fitted(model, {"algorithm": "GPTQ"}, loader) for loader in loaders)) == 0
+
+
 @pytest.mark.parametrize(
     ("weight", "loader", "words"),
     [

@@ -23,6 +23,7 @@ from featherweight.engine.core.graph import Layer
 from featherweight.engine.core.roles import Artifact
 from featherweight.engine.core.scheme import Scheme
 from featherweight.engine.core.store import TensorStore
+from featherweight.engine.data.padding import MASK
 from featherweight.engine.data.readers.corpus import as_windows
 from featherweight.engine.methods.language.survey import Methods
 from featherweight.engine.pipeline.language import memory
@@ -129,7 +130,7 @@ class LanguageTuning:
         return replace(layer, source_types=(*layer.source_types, "Linear"))
 
     def _windows(self, calls: Sequence[Call]) -> np.ndarray:
-        rows = [row for call in calls for row in _token_rows(call)]
+        rows = [row for call in calls for row in _token_rows(call, self._decoder.model)]
         model, longest = self._decoder.model, max(map(len, rows))
         dimensions, tokens = dimensions_of(model), np.concatenate(rows)
         if longest < 2:
@@ -150,9 +151,9 @@ def _steps_back(scheme: Scheme) -> list[Scheme | None]:
     return [*dict.fromkeys((scheme, replace(scheme, bits=8, normal_float=False))), None]
 
 
-def _token_rows(call: Call) -> list[np.ndarray]:
+def _token_rows(call: Call, model: torch.nn.Module) -> list[np.ndarray]:
     """Without their padding."""
-    ids, mask = call.args[0] if call.args else call.kwargs.get("input_ids"), call.kwargs.get("attention_mask")
+    ids, mask = call.args[0] if call.args else call.kwargs.get("input_ids"), call.by_name(model).get(MASK)
     if not isinstance(ids, torch.Tensor) or ids.is_floating_point() or ids.ndim not in (1, 2):
         raise ArgumentError("A language model calibrates on input_ids, as integers of the shape [batch, tokens].")
     kept = mask.bool() if isinstance(mask, torch.Tensor) and mask.shape == ids.shape else torch.ones_like(ids).bool()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -112,7 +111,8 @@ class LightningHooks(Compression):
         self._has_distilled = False
 
         def record(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
-            calls.append((_as_inputs(module, args, kwargs), output))
+            # A tuple or a dict, which is what a teacher and an export take.
+            calls.append((Call(args, kwargs).by_name(module) if kwargs else args, output))
 
         with module.register_forward_hook(record, with_kwargs=True):
             result = step(*args, **kwargs)
@@ -151,10 +151,3 @@ class LightningHooks(Compression):
 
     def _own_example(self) -> Any:
         return getattr(self.manager.model.model, "example_input_array", None) if self._inputs is None else self._inputs
-
-
-def _as_inputs(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A tuple or a dict, which is what a teacher and an export take."""
-    if args and kwargs:
-        return dict(zip(inspect.signature(module.forward).parameters, args, strict=False)) | kwargs
-    return dict(kwargs) or args

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,10 @@ class Call:
     def __call__(self, module: Callable[..., Any]) -> Any:
         return module(*self.args, **self.kwargs)
 
+    def by_name(self, module: torch.nn.Module) -> dict[str, Any]:
+        """Its arguments, under the names that the module's `forward` has for them."""
+        return dict(zip(positional_names(module), self.args, strict=False)) | self.kwargs
+
     def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Call:
         """Also within containers that torch does not know, such as dataclasses and a tokenizer's output."""
         return Call(*tree_map(lambda leaf: _changed(leaf, change), (self.args, self.kwargs)))
@@ -45,6 +50,17 @@ class Call:
     @property
     def tensors(self) -> list[torch.Tensor]:
         return list(tensors_in((self.args, self.kwargs)))
+
+
+def parameters_of(module: torch.nn.Module) -> list[inspect.Parameter]:
+    """Those of the class's forward, since a wrapper on the instance may take just `*args`."""
+    own = type(module).forward
+    forward = module.forward if own is torch.nn.Module.forward else own.__get__(module)
+    return list(inspect.signature(forward).parameters.values())
+
+
+def positional_names(module: torch.nn.Module) -> list[str]:
+    return [p.name for p in parameters_of(module) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:

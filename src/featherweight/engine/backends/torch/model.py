@@ -111,7 +111,8 @@ class TorchModel:
         for (batch, call, walk), found in in_bulk(passes()):
             for name, divisors in walk.divisors:
                 found[name] /= divisors
-            mask = {MASK: to_array(call.kwargs[MASK])} if torch.is_tensor(call.kwargs.get(MASK)) else {}
+            given = call.by_name(self._module).get(MASK)
+            mask = {MASK: to_array(given)} if torch.is_tensor(given) else {}
             yield batch | mask | dict.fromkeys(tensors, np.empty(0, np.float32)) | found
 
     def write(self, plan: Plan, store: TensorStore, *, standalone: bool = True) -> Artifact:

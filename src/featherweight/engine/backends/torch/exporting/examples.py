@@ -17,8 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from featherweight.engine.backends.torch.calls import Call
-from featherweight.engine.backends.torch.exporting.export_names import parameters_of
+from featherweight.engine.backends.torch.calls import Call, parameters_of
 from featherweight.engine.core import limits
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.fitting import LABEL_NAMES, listing

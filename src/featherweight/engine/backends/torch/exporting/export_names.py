@@ -4,28 +4,20 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
 import torch
 
-from featherweight.engine.backends.torch.calls import Call
+from featherweight.engine.backends.torch.calls import Call, positional_names
 from featherweight.engine.core.errors import InputError
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
 
-def parameters_of(module: torch.nn.Module) -> list[inspect.Parameter]:
-    """Those of the class's forward, since a wrapper on the instance may take just `*args`."""
-    own = type(module).forward
-    forward = module.forward if own is torch.nn.Module.forward else own.__get__(module)
-    return list(inspect.signature(forward).parameters.values())
-
-
 def name_inputs(module: torch.nn.Module, call: Call) -> list[str]:
-    positional = [p.name for p in parameters_of(module) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    positional = positional_names(module)
     positional += ["input"] * (len(call.args) - len(positional))
     arguments = [*zip(positional, call.args, strict=False), *call.kwargs.items()]
     return distinct(name for parameter, value in arguments for name in _names_in(value, parameter))
