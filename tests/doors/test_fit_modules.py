@@ -89,6 +89,15 @@ def test_weight_only_is_four_bits_in_groups_for_linear_layers():
     assert "stem.0.weight" in state and 15 < sqnr(answers(build(Residual), inputs), answers(result, inputs)) < 35
 
 
+@pytest.mark.parametrize(("pattern", "is_held"), [(".*", True), ("Linear", True), ("0", False)])
+def test_the_floor_on_sqnr_holds_unless_a_layer_has_few_bits(pattern, is_held):
+    setting = "op_name_dict" if pattern == "0" else "op_type_dict"
+    result = fitted(
+        build(Mlp), loader(Mlp)[:1], approach="weight_only", **{setting: {pattern: {"weight": {"bits": 8}}}}
+    )
+    assert (result.report.budget.limit == 20) == is_held
+
+
 def test_gptq_beats_rounding_to_nearest():
     mixing = torch.randn(4, 32, generator=torch.Generator().manual_seed(0))
     rows = [(x[:, :4] @ mixing, label) for x, label in loader(Mlp)]

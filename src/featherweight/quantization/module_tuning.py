@@ -32,6 +32,7 @@ from featherweight.engine.core.recipe import LayerChoice, Recipe
 from featherweight.engine.core.roles import Artifact
 from featherweight.engine.core.target import resolve_target
 from featherweight.engine.data.dataset import Dataset
+from featherweight.engine.data.metrics.fidelity import MAX_DB
 from featherweight.engine.pipeline.source import Source
 from featherweight.engine.tuning.space import Space
 from featherweight.engine.tuning.trial import Outcome, Trial
@@ -48,6 +49,8 @@ from featherweight.quantization.workspace import config_text
 _CURVATURE_BATCHES = 2
 # One to calibrate, one to convert or to evaluate, and about as much again for their activations.
 _COPIES = 3
+# Fewer bits are asked for at a known cost, which the default floor on SQNR would only undo.
+_FEWEST_CHECKED_BITS = 7
 
 
 class ModuleTuning:
@@ -154,6 +157,9 @@ class ModuleTuning:
         """`job` has any other fields of the `Job`."""
         samples = Calls(single_rows(self.on_cpu, calls))
         native = TorchModel(self.on_cpu, samples, self.target, self._scratch.path, self.device)
+        bits = [x.weights.bits for x in map(space.choice, native.graph.layers.values()) if x.mode != "float"]
+        if not self.tuner.evaluate and any(x < _FEWEST_CHECKED_BITS for x in bits):
+            self.tuner.budget = replace(self.tuner.budget, min_score=-MAX_DB)
         name, runtime, rows = type(self._module).__name__, TorchRuntime(self.on_cpu, samples), Dataset(samples)
         source = Source(name, SIGNATURE, None, lambda: self.original, runtime, native)
         fields = {"target": self.target, "threads": torch.get_num_threads()} | job

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,7 +26,6 @@ from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import Scratch
 from featherweight.engine.core.graph import HALF_MODES
 from featherweight.engine.core.roles import Artifact
-from featherweight.engine.data.metrics.fidelity import MAX_DB
 from featherweight.engine.tuning.space import Space
 from featherweight.model.torch_model import PyTorchModel
 from featherweight.quantization.batches import first_calls
@@ -39,8 +37,6 @@ from featherweight.quantization.rows import check_loader, sampling_size
 from featherweight.quantization.rules import Rules
 from featherweight.quantization.settings import space_for
 
-# Fewer bits are asked for at a known cost, which the default floor on SQNR would only undo.
-_FEWEST_CHECKED_BITS = 7
 _ROWS_OF_A_FUNCTION = 512
 
 
@@ -59,8 +55,6 @@ def fit_module(
     space = space_for(conf, rules, log, calibrated=calib_dataloader is not None or calib_func is not None)
     with closing(Scratch()) as scratch:
         tuning = ModuleTuning(module, conf, evaluator, scratch, log)
-        if not tuning.tuner.evaluate and rules.fewest_bits < _FEWEST_CHECKED_BITS:
-            tuning.tuner.budget = replace(tuning.tuner.budget, min_score=-MAX_DB)
         tuning.read_curvature_from(evaluator[1] if calib_dataloader is None else calib_dataloader)
         calls: list[Call] | None = None
         if calib_func is not None:  # on every rank, since it may wait for the others

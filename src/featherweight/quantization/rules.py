@@ -72,7 +72,6 @@ class Rules:
             if not recipes.get(recipe := f"{end}_conv_or_matmul_quantization", True):
                 rules.append(LayerRule(partial(_is_at, end), {"mode": "float"}, f"recipes[{recipe!r}]"))
         self.layer_rules = tuple(rules)
-        self.fewest_bits = min(rule.settings.get("weights", weights).bits for rule in rules) if rules else weights.bits
 
     def asks_for(self, algorithm: str) -> bool:
         return any(algorithm in pattern.algorithms for pattern in self._patterns)
