@@ -99,6 +99,8 @@ def test_the_result_is_small_and_int8_and_the_trainers_model_stays_usable(whole,
     whole.trainer.save_model(tmp_path / "float")
     model = type(whole.trainer.model).from_pretrained(tmp_path / "float")
     later = CompressionCallback(bert_configs()).load(model, tmp_path / "float")
+    assert not any(part.training for part in model.modules())
+    model(**batch_of(sentences(32)))
     assert torch.equal(later.result(inputs)(**inputs).logits, expected)
     assert_same(before, outcome(whole.callback))
 

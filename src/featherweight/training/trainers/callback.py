@@ -12,6 +12,7 @@ import torch
 from featherweight.config import Torch2ONNXConfig
 from featherweight.config.checks import ArgumentError
 from featherweight.engine.backends.torch.calls import Call
+from featherweight.engine.backends.torch.modes import modes_kept
 from featherweight.engine.backends.torch.ranks.writing import write_once
 from featherweight.engine.backends.torch.shrinking.hugging_face import without_training_setup
 from featherweight.engine.backends.torch.shrinking.rounds import shrunk
@@ -107,7 +108,8 @@ class Compression:
     def _adopt(self, module: torch.nn.Module, state: Mapping[str, Any]) -> None:
         """Takes over a run that is not to go on, and so needs no teacher."""
         unused = {"distillation"} - self.configs.keys()
-        self._prepare(module, {"manager": {key: x for key, x in state["manager"].items() if key not in unused}})
+        with modes_kept(module):  # in train mode, the user's next pass would move the ranges
+            self._prepare(module, {"manager": {key: x for key, x in state["manager"].items() if key not in unused}})
         self.manager.callbacks.on_train_end()
 
     def _move_teacher(self, device: torch.device) -> None:
@@ -126,8 +128,8 @@ class Compression:
     def _checked(self, state: Mapping[str, Any] | None, source: str) -> Mapping[str, Any]:
         if state is None:
             raise ArgumentError(
-                f"{source} has no compression state: it was saved without this callback. To compress that model, "
-                "load only its weights and begin a new run."
+                f"{source} has no compression state: it was saved without this callback, or with weights only. "
+                "To compress that model, load only its weights and begin a new run."
             )
         require_version(f"The compression state of {source[0].lower()}{source[1:]}", state["version"], STATE_VERSION)
         require_same(state["settings"], self._settings, source)
