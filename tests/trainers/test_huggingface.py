@@ -5,6 +5,7 @@
 import copy
 import shutil
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
@@ -143,6 +144,29 @@ def test_accumulated_distillation_is_that_of_a_plain_loop(tmp_path, kind):
     prepare_compression(expected, conf).callbacks.on_after_compute_loss(inputs, output, own).backward()
     torch.optim.SGD(expected.parameters(), rate).step()
     torch.testing.assert_close(model.state_dict(), expected.state_dict(), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("is_overridden", "factor"), [(False, 2), (True, 1)])
+def test_distillation_keeps_its_weights_on_several_ranks(tmp_path, is_overridden, factor):
+    """The trainer multiplies its loss by the number of ranks, and a subclass's own compute_loss does not."""
+
+    def own_loss(model, inputs, return_outputs=False, num_items_in_batch=None):
+        return (outputs := model(**inputs)).loss, outputs
+
+    conf = DistillationConfig(bert(seed=5), KnowledgeDistillationLossConfig(2, loss_weights=[0.3, 0.7]))
+    trainer = trainer_for(model := bert(dropout=0), tmp_path, average_tokens_across_devices=True)
+    if not trainer.model_accepts_loss_kwargs:
+        pytest.skip("this release of transformers gives a classifier no number of items")
+    if is_overridden:
+        trainer.compute_loss = own_loss
+    callback = CompressionCallback(conf).attach(trainer)
+    callback.on_train_begin(trainer.args, trainer.state, trainer.control)
+    trainer.is_in_train, inputs, labels = True, batch_of(sentences(4)), torch.tensor([0, 1, 1, 0])
+    with patch.object(type(trainer.accelerator), "num_processes", 2):
+        found = trainer.compute_loss(model, inputs | {"labels": labels}, num_items_in_batch=torch.tensor(8))
+    output = model(**inputs, labels=labels)
+    expected = callback.manager.callbacks.on_after_compute_loss(inputs, output, output.loss)
+    torch.testing.assert_close(found, factor * expected)
 
 
 def test_the_best_model_is_a_fully_pruned_one_with_its_own_ranges(tmp_path):

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any, Self
@@ -41,6 +42,7 @@ class CompressionCallback(Compression, TrainerCallback):
         self._resumed: Mapping[str, Any] | None = None
         self._batch: dict[str, Any] | None = None
         self._uses_items: bool | None = None
+        self._passes_items = True
 
     def attach(self, trainer: Trainer) -> Self:
         """A trainer tells its callbacks neither the loss nor a checkpoint's folder, so this wraps three methods."""
@@ -127,7 +129,8 @@ class CompressionCallback(Compression, TrainerCallback):
         items = kwargs.get("num_items_in_batch")
         if is_probe := self._uses_items is None and torch.is_tensor(items):
             items = kwargs["num_items_in_batch"] = items.float().requires_grad_()
-        found = compute(model, inputs, True, *args, **kwargs)
+        with model.register_forward_pre_hook(self._see_items, with_kwargs=True) if is_probe else nullcontext():
+            found = compute(model, inputs, True, *args, **kwargs)
         if not isinstance(found, tuple):
             raise ArgumentError("Distillation needs compute_loss to return (loss, outputs) if return_outputs is true.")
         loss, outputs = found
@@ -139,16 +142,22 @@ class CompressionCallback(Compression, TrainerCallback):
             loss = scale * self.manager.callbacks.on_after_compute_loss(features, outputs, loss / scale)
         return (loss, outputs) if return_outputs else loss
 
+    def _see_items(self, model: Any, args: Any, kwargs: Mapping[str, Any]) -> None:
+        self._passes_items = "num_items_in_batch" in kwargs
+
     def _loss_scale(self, items: Any) -> float:
         """The trainer's loss over the batch's mean, since distillation's weights are meant for means.
 
         It gives models the number of items in a whole step to divide by. Some take that argument and ignore it.
         """
         trainer = self._trainer
-        is_share = getattr(trainer, "loss_is_scaled_for_ga", None) or trainer.compute_loss_func
+        if (is_share := getattr(trainer, "loss_is_scaled_for_ga", None)) is None:
+            is_share = trainer.compute_loss_func
         if is_share or (items is not None and self._uses_items):
             return 1 / trainer.current_gradient_accumulation_steps
-        spans_ranks = items is not None and trainer.args.average_tokens_across_devices
+        # Trainer.compute_loss multiplies by the number of ranks. An override that passes on no items does not.
+        is_own = self._passes_items or trainer.compute_loss_func
+        spans_ranks = is_own and items is not None and trainer.args.average_tokens_across_devices
         return trainer.accelerator.num_processes if spans_ranks else 1
 
     def _without_labels(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
