@@ -11,6 +11,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from featherweight.engine.backends.torch.transfers import storable
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import atomic_path
 
@@ -23,7 +24,7 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
     def encoded(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             name = str(len(tensors))
-            tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            tensors[name] = storable(value)
             return {"tensor": name}
         if isinstance(value, Mapping):  # as pairs, since an optimizer's keys are numbers
             return {"items": [[key, encoded(x)] for key, x in value.items()]}

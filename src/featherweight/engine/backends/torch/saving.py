@@ -25,6 +25,7 @@ from featherweight.engine.backends.torch.integers.converted import (
     take_integers,
 )
 from featherweight.engine.backends.torch.shrinking import resizing
+from featherweight.engine.backends.torch.transfers import storable
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.files import atomic_path
 from featherweight.engine.core.roles import Artifact
@@ -53,7 +54,7 @@ def save_module(module: nn.Module, path: Path) -> Artifact:
         elif (first := first_names.setdefault(_identity(value) or name, name)) != name:
             plan["tied"][name] = first
         else:
-            tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            tensors[name] = storable(value)
     try:
         text = json.dumps(plan, indent=1).encode()
     except TypeError as error:

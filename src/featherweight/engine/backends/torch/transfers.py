@@ -1,4 +1,4 @@
-"""Brings many passes' tensors to the host at once, so that a GPU is not stopped after each."""
+"""Brings tensors to the host."""
 
 from __future__ import annotations
 
@@ -13,10 +13,15 @@ Label = TypeVar("Label")
 _BULK_BYTES = 2**27
 
 
+def storable(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that safetensors takes: it refuses tensors that share memory or are not contiguous."""
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+
+
 def in_bulk(
     passes: Iterable[tuple[Label, Mapping[str, torch.Tensor]]],
 ) -> Iterator[tuple[Label, dict[str, np.ndarray]]]:
-    """In order. Tensors that are on the CPU come at once, and share their memory with the arrays."""
+    """In order, many passes at a time, so that a GPU is not stopped after each. CPU tensors come at once, uncopied."""
     waiting, size = [], 0
     for label, tensors in passes:
         waiting.append((label, tensors))

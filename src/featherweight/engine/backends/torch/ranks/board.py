@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from safetensors.torch import load, save
 
+from featherweight.engine.backends.torch.transfers import storable
 from featherweight.engine.core.errors import FeatherweightError
 
 PATIENCE = 600.0
@@ -37,7 +38,8 @@ class Board:
         """Overwrites them with the first rank's."""
         if not tensors:
             return
-        if (data := self.hand_down_bytes(lambda: _to_bytes(tensors))) is not None:
+        data = self.hand_down_bytes(lambda: save({str(index): storable(x) for index, x in enumerate(tensors)}))
+        if data is not None:
             found = load(data)
             with torch.no_grad():
                 for index, tensor in enumerate(tensors):
@@ -126,8 +128,3 @@ def wait_until(is_done: Callable[[], bool], seconds: float = float("inf")) -> bo
             return False
         time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
     return True
-
-
-def _to_bytes(tensors: Sequence[torch.Tensor]) -> bytes:
-    copies = (x.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for x in tensors)
-    return save({str(index): tensor for index, tensor in enumerate(copies)})
