@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, fields
 from typing import Any
 
 from featherweight.config import checks
@@ -25,6 +25,11 @@ class Loading:
     pin_memory: bool
     shuffle: bool
     distributed: bool
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Loading:
+        """Each loader spells these out in its signature, where users and Lightning look for them."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
 
     def __post_init__(self) -> None:
         checks.whole(1)("batch_size", self.batch_size)

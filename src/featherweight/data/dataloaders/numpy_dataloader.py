@@ -33,18 +33,7 @@ class NumPyDataLoader(BaseDataLoader):
         shuffle: bool = False,
         distributed: bool = False,
     ) -> None:
-        loading = Loading(
-            dataset,
-            batch_size,
-            collate_fn,
-            last_batch,
-            sampler,
-            batch_sampler,
-            num_workers,
-            pin_memory,
-            shuffle,
-            distributed,
-        )
+        loading = Loading.among(locals())
         self.dataset, self.batch_size = dataset, loading.rows_per_batch
         self.collate_fn, self.num_workers = collate_fn or collate, num_workers
         self._is_indexed = loading.is_indexed

@@ -25,18 +25,7 @@ class PyTorchDataLoader(DataLoader, BaseDataLoader):
         shuffle: bool = False,
         distributed: bool = False,
     ) -> None:
-        loading = Loading(
-            dataset,
-            batch_size,
-            collate_fn,
-            last_batch,
-            sampler,
-            batch_sampler,
-            num_workers,
-            pin_memory,
-            shuffle,
-            distributed,
-        )
+        loading = Loading.among(locals())
         batching: dict[str, Any] = {"batch_size": int(batch_size), "drop_last": loading.drop_last}
         if batch_sampler is not None:
             batching = {"batch_sampler": loading.own_part(batch_sampler)}

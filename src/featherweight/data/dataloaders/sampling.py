@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from featherweight.config import checks, options
+from featherweight.engine.backends.torch.ranks import world_size
 
 
 class Shuffled:
@@ -56,14 +57,12 @@ class Share:
     """This process's part of the items."""
 
     def __init__(self, items: Any) -> None:
-        # Looked up and not imported: without torch there is no process group.
-        group = sys.modules.get("torch.distributed")
-        if group is None or not group.is_available() or not group.is_initialized():
+        if not world_size():
             raise checks.ArgumentError(
                 "distributed=True needs a process group, and there is none. "
                 "Call torch.distributed.init_process_group before making the loader, or pass distributed=False."
             )
-        self._items, self.rank, self.num_replicas = items, group.get_rank(), group.get_world_size()
+        self._items, self.rank, self.num_replicas = items, sys.modules["torch.distributed"].get_rank(), world_size()
         self.even_batches = True
         """Whether a short last round repeats items: a process with a step fewer would leave the others waiting."""
 

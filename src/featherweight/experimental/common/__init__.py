@@ -21,7 +21,7 @@ class DataLoader:
     def __init__(self, dataset: Any, batch_size: int = 1, *args: Any, **kwargs: Any) -> None:
         arguments = inspect.signature(data.DataLoader).bind(None, dataset, batch_size, *args, **kwargs)
         arguments.apply_defaults()
-        self._loading = Loading(*arguments.args[1:])
+        self._loading = Loading.among(arguments.arguments)
         self.dataset, self.batch_size = dataset, batch_size
 
     def __iter__(self) -> NoReturn:
