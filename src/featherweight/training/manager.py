@@ -51,7 +51,7 @@ class CompressionManager:
             model, confs = confs, model
         if not is_module(model) and not is_cell(model):
             raise checks.expected("model", "a torch.nn.Module or a mindspore.nn.Cell", model)
-        by_kind = _by_kind(confs) if is_module(model) else _for_cell(confs)
+        by_kind = configs_by_kind(confs) if is_module(model) else _for_cell(confs)
         for name in kwargs:
             Log().no_effect(name, "prepare_compression has no such option")
         self.conf = Configs(**by_kind)
@@ -110,7 +110,7 @@ def _are_configs(value: object) -> bool:
     return isinstance(value, (Config, list, tuple, *_KINDS))
 
 
-def _by_kind(confs: Any) -> dict[str, Any]:
+def configs_by_kind(confs: Any) -> dict[str, Any]:
     wanted = "a QuantizationAwareTrainingConfig, a WeightPruningConfig, a DistillationConfig or a list of them"
     by_kind = {}
     for conf in confs if isinstance(confs, list | tuple) and confs else [confs]:
@@ -136,7 +136,7 @@ def _for_cell(confs: Any) -> dict[str, Any]:
             "A MindSpore cell can only be trained for quantization. Expected one QuantizationAwareTrainingConfig or "
             f"SimulatedQuantizationAwareTraining, found {confs!r:.80}."
         )
-    return _by_kind(conf)
+    return configs_by_kind(conf)
 
 
 def _technique(kind: str, model: Any, conf: Any) -> Any:

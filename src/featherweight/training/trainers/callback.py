@@ -20,7 +20,7 @@ from featherweight.engine.backends.torch.simulating.simulation import Simulation
 from featherweight.engine.backends.torch.walking.attachment import clone, controller_of
 from featherweight.engine.core.errors import OrderError, require_version
 from featherweight.model.torch_model import PyTorchModel
-from featherweight.training.manager import CompressionManager, _by_kind
+from featherweight.training.manager import CompressionManager, configs_by_kind
 from featherweight.training.trainers.settings import require_same, settings_of
 
 STATE_VERSION = 1
@@ -32,7 +32,7 @@ class Compression:
     """The trainer's model stays in float, so that its own checkpoints, evaluation and saving go on working."""
 
     def __init__(self, confs: Any) -> None:
-        self.configs = _by_kind(confs)
+        self.configs = configs_by_kind(confs)
         self._settings = settings_of(self.configs)
         self._manager: CompressionManager | None = None
 
