@@ -50,7 +50,7 @@ class Crew:
 
     def __init__(self, team: Team | None = None, files_of: Callable[[Path], Sequence[Path]] = lambda x: [x]) -> None:
         self.team, self._files_of = team, files_of
-        self._board = team and team.board
+        self._board = team.board if team else None
         self._functions: list[Callable[..., Any]] = []
 
     @property

@@ -126,7 +126,7 @@ class CompressionCallback(Compression, TrainerCallback):
             self._batch = kept(Call.of(features)).kwargs
         if "distillation" not in self.configs:
             return compute(model, inputs, return_outputs, *args, **kwargs)
-        items = kwargs.get("num_items_in_batch")
+        items: Any = kwargs.get("num_items_in_batch")
         if is_probe := self._uses_items is None and torch.is_tensor(items):
             items = kwargs["num_items_in_batch"] = items.float().requires_grad_()
         with model.register_forward_pre_hook(self._see_items, with_kwargs=True) if is_probe else nullcontext():

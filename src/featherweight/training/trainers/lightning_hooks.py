@@ -140,7 +140,7 @@ class LightningHooks(Compression):
 
     def _pruning_needs_calls(self) -> bool:
         pruning = self.manager.techniques.get("pruning")
-        return bool(pruning) and any(pruner.needs_calls for pruner in pruning.pruners)
+        return pruning is not None and any(pruner.needs_calls for pruner in pruning.pruners)
 
     def _target(self, pl_module: torch.nn.Module) -> torch.nn.Module:
         try:

@@ -73,10 +73,10 @@ class _Tensors:
         return torch.eye(size, dtype=_dtype(dtype), device=self._device)
 
     def minimum(self, tensor: torch.Tensor, other: torch.Tensor | float) -> torch.Tensor:
-        return tensor.clamp(max=other)  # type: ignore[arg-type]
+        return tensor.clamp(max=other)
 
     def maximum(self, tensor: torch.Tensor, other: torch.Tensor | float) -> torch.Tensor:
-        return tensor.clamp(min=other)  # type: ignore[arg-type]
+        return tensor.clamp(min=other)
 
     def searchsorted(self, ordered: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return torch.searchsorted(ordered, values.contiguous())

@@ -20,7 +20,7 @@ _logger = logging.getLogger("featherweight")
 def roll_call(what: str, signature: str = "") -> Team | None:
     """All ranks, if each makes this call with the same signature. Every rank that came gets the same answer."""
     team = Team()
-    store = dist.PrefixStore("featherweight/roll call", dist.group.WORLD.get_group_store())  # type: ignore[union-attr]
+    store = dist.PrefixStore("featherweight/roll call", dist.group.WORLD.get_group_store())
     number = 0 if not store.check(["next"]) else int(store.get("next"))
     store.set(f"{number}/{team.rank}", f"{what}/{signature}")
     answers, verdict = [f"{number}/{rank}" for rank in range(team.size)], f"{number}/verdict"
@@ -30,7 +30,7 @@ def roll_call(what: str, signature: str = "") -> Team | None:
     is_alike = is_complete and len(set(map(store.get, answers))) == 1
     # The first rank to decide decides for all, and none leaves before the next call has a number.
     store.compare_set("next", str(number) if number else "", str(number + 1))
-    if store.compare_set(verdict, "", _ALL if is_alike else _SOME) == _ALL:  # type: ignore[arg-type]
+    if store.compare_set(verdict, "", _ALL if is_alike else _SOME) == _ALL:
         return team
     if is_complete and team.rank and not store.get(answers[0]).decode().startswith(f"{what}/"):
         return roll_call(what, signature)  # the first rank is still at a call of its own

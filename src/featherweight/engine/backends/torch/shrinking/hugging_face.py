@@ -41,7 +41,8 @@ def update_config(model: Any) -> None:
     """
     if not (hasattr(model, "save_pretrained") and hasattr(getattr(model, "config", None), "to_dict")):
         return
-    wanted, settings = _shapes(model), {}
+    wanted = _shapes(model)
+    settings: dict[str, Any] = {}
     if (wrong := _misfits(model, {}, wanted)) is None:
         return
     for name, size in _guesses(model):

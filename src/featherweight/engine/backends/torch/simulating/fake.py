@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,7 @@ from featherweight.engine.core.scheme import SMALLEST_SCALE, Scheme
 # Takes the loss's gradient by the logarithm of a step size.
 Learner = Callable[[torch.Tensor], None]
 # A tensor without axes on a GPU, whose value the host does not know.
-Number = float | torch.Tensor
+Number: TypeAlias = float | torch.Tensor
 
 _GAINS = [0.9**power for power in range(12)]
 _LEARNED_FROM = 2**19
@@ -24,7 +24,7 @@ _LEARNED_FROM = 2**19
 
 def levels(values: torch.Tensor, scale: Number, zero_point: Number) -> torch.Tensor:
     """The uint8 integers less the zero point, as floats."""
-    return (values.float() * (1 / scale)).clamp_(-zero_point, 255 - zero_point).round_()  # type: ignore[arg-type]
+    return (values.float() * (1 / scale)).clamp_(-zero_point, 255 - zero_point).round_()
 
 
 def fake_activation(
@@ -53,7 +53,7 @@ class _Activation(torch.autograd.Function):
         rounded = levels(values, scale, zero_point).mul_(scale).to(values.dtype)
         # From the rounded values alone, the two end levels cannot be told from what was clipped to them.
         margin = 0.5 if shared else -0.5
-        low = -(zero_point + margin) * scale
+        low: Any = -(zero_point + margin) * scale
         low = low.where(zero_point > 0, -math.inf) if torch.is_tensor(low) else low if zero_point else -math.inf
         ctx.bounds, ctx.learner = (low, (255 - zero_point + margin) * scale), learner
         _save(ctx, _sample(values), rounded, values if shared else rounded)

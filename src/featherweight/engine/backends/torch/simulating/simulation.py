@@ -202,7 +202,9 @@ class Simulation(Controller):
         """Every rank takes the first one's state, and what only later ones have seen, such as another branch."""
         names = [*self.tables.rows, *self.observed.reaches], list(self.observed.gradients)
         found = team.gather({"step": self.step, "flow": self.flow, "names": names, **self.tables.to_json()})
-        self.step, self.flow, self.has_news, ranges, gains = found[0]["step"], Flow(), False, {}, {}
+        self.step, self.flow, self.has_news = found[0]["step"], Flow(), False
+        ranges: dict[str, Any] = {}
+        gains: dict[str, Any] = {}
         for other in found:
             self.flow.unsteady |= other["flow"].unsteady
             self.flow.merge(other["flow"])

@@ -101,7 +101,7 @@ class Tables:
         numbers = (
             (scales.tolist(), zero_points.tolist()) if xp.is_host else (scales, xp.astype(zero_points, np.float64))
         )
-        return {name: Quantizer(*pair, signed=False) for name, *pair in zip(names, *numbers, strict=True)}
+        return {name: Quantizer(scale, zero, signed=False) for name, scale, zero in zip(names, *numbers, strict=True)}
 
     def _place(self, name: str, shape: tuple[int, ...]) -> None:
         self._starts[name] = self._span(next(reversed(self.shapes))).stop if self.shapes else 0
