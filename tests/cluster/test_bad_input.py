@@ -1,5 +1,7 @@
 import socket
+import socketserver
 import sys
+import threading
 
 import numpy as np
 import onnxruntime
@@ -55,6 +57,23 @@ def test_an_unreachable_scheduler_is_named(tmp_path, monkeypatch):
         arguments = case.save(tmp_path), "--data", tmp_path / "rows.npz", "--out", tmp_path / "out"
         outcome = CliRunner().invoke(app, ["compress", *map(str, arguments), "--scheduler", address])
     assert outcome.exit_code == 2 and f"No Dask scheduler answers at {address}" in outcome.stderr
+
+
+@pytest.mark.parametrize("greeting", [b"HTTP/1.1 400 Bad Request\r\n\r\n", b"SSH-2.0-OpenSSH_9.2\r\n", b"\xff" * 64])
+def test_another_kind_of_server_is_no_scheduler(greeting, monkeypatch):
+    class Greeter(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(1)
+            self.request.sendall(greeting)
+
+    monkeypatch.setattr(connection, "_CONNECT_SECONDS", 0.5)
+    with socketserver.TCPServer(("127.0.0.1", 0), Greeter) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            address = f"tcp://127.0.0.1:{server.server_address[1]}"
+            assert f"at {address}" in refusal(scheduler=address).replace("found '", "at ")
+        finally:
+            server.shutdown()
 
 
 def test_a_scheduler_without_workers(monkeypatch):

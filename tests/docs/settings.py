@@ -63,6 +63,10 @@ class Migrating(Usual):
     left_out = (_RUN,)
 
 
+class Cluster(Usual):
+    left_out = (("--scheduler", "Its address is an example. tests/cluster starts schedulers of its own."),)
+
+
 class Training(Usual):
     are_separate = True
 
@@ -170,6 +174,7 @@ class Trainers(Usual):
 
 SETTINGS = {
     "README.md": Readme,
+    "docs/cluster.md": Cluster,
     "docs/commands.md": Commands,
     "docs/components.md": Components,
     "docs/data.md": Data,

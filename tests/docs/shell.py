@@ -28,6 +28,7 @@ def parse(arguments):
 
 
 def run(arguments):
+    assert not re.search("://|--scheduler", " ".join(arguments)), "No test may reach a sample's address: leave it out."
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
 

@@ -64,7 +64,7 @@ def _local_cluster(workers: int) -> Iterator[str]:
 def _connect(address: str) -> distributed.Client:
     try:
         return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except OSError as error:
+    except (OSError, MemoryError) as error:  # Dask reads another kind of server's first bytes as a length
         raise InputError(
             f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, and give the address it prints."
         ) from error
