@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 import sys
 import threading
@@ -19,6 +18,7 @@ from featherweight.benchmark import parcels
 from featherweight.benchmark.results import InstanceResult
 from featherweight.benchmark.workload import Subject, Workload
 from featherweight.config import options
+from featherweight.engine.core.files import remove_orphaned_scratch
 from featherweight.utils import logger
 from featherweight.utils.state import GLOBAL_STATE, MODE
 
@@ -99,7 +99,7 @@ def _answer(outcome: InstanceResult | Failure, path: Path) -> None:
 def _end_with_parent(scratch: Path, pipe: int) -> None:
     """The pipe closes when the parent ends, even if it is killed."""
     os.read(pipe, 1)
-    shutil.rmtree(scratch, ignore_errors=True)
+    remove_orphaned_scratch(scratch)
     if hasattr(os, "killpg"):
         os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(1)

@@ -33,6 +33,11 @@ class Scratch:
         self.path.mkdir()
 
 
+def remove_orphaned_scratch(path: Path) -> None:
+    """For a child that outlives the owner of the `Scratch` with this path."""
+    shutil.rmtree(path.parent, ignore_errors=True)
+
+
 def _remove(root: Path, lock: Lock, owner: int) -> None:
     if owner == os.getpid():  # and not a fork of it
         shutil.rmtree(root / _WORK, ignore_errors=True)
