@@ -77,6 +77,8 @@ class Branching(Protocol):
 
 
 class Session(Protocol):
+    """One that also has `run_bare`, which leaves the outputs as the runtime gives them, is timed on that."""
+
     def run(self, inputs: Arrays) -> Arrays:
         """Every output by name, in the model's order. Safe to call from several threads."""
 

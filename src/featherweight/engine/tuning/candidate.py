@@ -24,6 +24,8 @@ class Candidate:
     recipe: Recipe
     planner: Planner
     standalone: bool = True
+    is_variant: bool = False
+    """Whether it differs from the best so far by too little to tell in separate races."""
     started: float = field(default_factory=time.monotonic)
     bytes: int = 0
     probe_db: float | None = None

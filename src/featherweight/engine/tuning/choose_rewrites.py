@@ -39,6 +39,8 @@ def choose_rewrites(bench: Workbench, space: Space) -> Recipe:
             current = current or bench.build(_quick(bench, space, recipe), "no rewrite")
             candidate = bench.build(_quick(bench, space, trial), option.description)
             speedup = bench.speedup(candidate, over=current)
+            if 0 < speedup < _WORTHWHILE_SPEEDUP and _is_mostly_static(bench, space, recipe):
+                speedup = _speedup_among_quantizers(bench, space, trial, over=recipe)
             kept = speedup >= _WORTHWHILE_SPEEDUP
             bench.record(candidate, f"{speedup:.3f}× the speed, {'kept' if kept else 'dropped'}")
             current = candidate if kept else current
@@ -55,6 +57,18 @@ def _is_exact(bench: Workbench, candidate: Candidate, expected: list[Arrays]) ->
     except RuntimeFailure as error:
         candidate.error = str(error)
         return False
+
+
+def _is_mostly_static(bench: Workbench, space: Space, recipe: Recipe) -> bool:
+    layers = bench.planner.stage(recipe).model.graph.layers.values()
+    return 2 * sum(x.work for x in layers if space.choice(x).mode == "static") > sum(x.work for x in layers)
+
+
+def _speedup_among_quantizers(bench: Workbench, space: Space, recipe: Recipe, over: Recipe) -> float:
+    """A runtime may fuse a pattern by itself in float, and no longer see it once quantizers stand around it."""
+    before, after = (space.first_recipe(bench.planner.stage(x).model.graph, x) for x in (over, recipe))
+    slower = bench.build(before, "no rewrite")
+    return bench.speedup(bench.build(after, "rewritten"), over=slower)
 
 
 def _quick(bench: Workbench, space: Space, recipe: Recipe) -> Recipe:

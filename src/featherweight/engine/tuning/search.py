@@ -31,6 +31,8 @@ _MINOR = 0.02
 # Static ranges clip what calibration never saw, so each dB that they lose must buy this much speed.
 _SPEED_PER_DB = 0.01
 _BEYOND_REWRITES = 2
+# A microsecond in each of a few layers is 3% of this.
+_BRIEF_MS = 0.15
 # With this many weights the methods take far longer than all else, so they wait until the budget needs them.
 _HUGE = 250_000_000
 
@@ -128,12 +130,34 @@ class Search:
         static = self._faster_static(refined) if bench.goal.wants_speed else None
         if not any(bench.verify(candidate) for candidate in (static, refined) if candidate):
             self._fall_back(refined)
+        if bench.goal.kind == "speed" and not bench.goal.first_pass:
+            self._try_single_scales()
         if bench.best and bench.ranking.misses(bench.best) and bench.goal.kind == "size" and bench.goal.min_speedup:
             stored = {name for name in refined.recipe.layers if refined.recipe.mode(name) in INTEGER_MODES}
             self.slower |= stored
             bench.verify(bench.build(refined.recipe.with_modes(dict.fromkeys(stored, "weight_only")), "weights only"))
         if base.rewrites and bench.goal.kind == "speed" and self._may_be_faster_in_float(base):
             bench.verify(bench.build(base, "rewrites only"))
+
+    def _best_if_brief(self) -> Recipe | None:
+        best = self._bench.best
+        return best.recipe if best and best.timing and best.timing.latency_ms < _BRIEF_MS else None
+
+    def _try_single_scales(self) -> None:
+        """A dynamic kernel multiplies each channel's scale by the input's on every call, which a brief model feels."""
+        bench = self._bench
+        if (recipe := bench.remember("brief best", Recipe | None, self._best_if_brief)) is None:
+            return
+        layers = self._graph(recipe).layers
+        single = {
+            name: replace(choice, weights=replace(choice.weights, granularity="tensor"))
+            for name, choice in recipe.layers.items()
+            if choice.mode == "dynamic" and layers[name].kind == "linear" and not self._space.rule_for(layers[name])
+        }
+        if single:
+            candidate = bench.build(replace(recipe, layers=recipe.layers | single), "one scale for each matrix")
+            candidate.is_variant = True
+            bench.verify(candidate)
 
     def _may_be_faster_in_float(self, base: Recipe) -> bool:
         """Rewrites can gain more on a small model than integer kernels, whose conversions cost it much."""

@@ -64,6 +64,7 @@ def _needs_more(rounds: list[np.ndarray], time_used: float) -> bool:
 
 
 def _milliseconds(session: Session, batch: Arrays) -> float:
-    start = time.perf_counter()
-    session.run(batch)
+    # Turning outputs into arrays is no part of a model's time, and can be a third of a small one's.
+    run, start = getattr(session, "run_bare", session.run), time.perf_counter()
+    run(batch)
     return 1000 * (time.perf_counter() - start)

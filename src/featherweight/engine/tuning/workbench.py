@@ -238,8 +238,8 @@ class Workbench:
             self.best = candidate
 
     def _timed(self, candidate: Candidate) -> Timing:
-        """Cuts race the best so far: a busy machine slows like models alike, and the original by another factor."""
-        if not (candidate.recipe.cuts and self.best and self.best.timing):
+        """A variant races the best so far: a busy machine slows like models alike, and the original otherwise."""
+        if not ((candidate.recipe.cuts or candidate.is_variant) and self.best and self.best.timing):
             return self.race(self.original, candidate.artifact)[1]
         timing = self.race(self.best.artifact, candidate.artifact)[1]
         return replace(timing, speedup=timing.speedup * self.best.timing.speedup)

@@ -6,8 +6,8 @@ import json
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import onnx
@@ -33,13 +33,20 @@ _UNKNOWN_OPERATOR = ". If that is a custom operator, pass the library that has i
 
 class OrtSession:
     def __init__(self, path: Path, options: ort.SessionOptions) -> None:
-        with _failures("load"):
+        try:
             self.native = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # the runtime's exceptions share no base class
+            raise _failure("load", error) from error
         self._outputs = [output.name for output in self.native.get_outputs()]
 
     def run(self, inputs: Arrays) -> Arrays:
-        with _failures("run"):
-            return dict(zip(self._outputs, map(as_array, self.native.run(None, inputs)), strict=True))
+        return dict(zip(self._outputs, map(as_array, self.run_bare(inputs)), strict=True))
+
+    def run_bare(self, inputs: Arrays) -> list[object]:
+        try:
+            return self.native.run(None, inputs)
+        except Exception as error:
+            raise _failure("run", error) from error
 
 
 def session_options(threads: int = 1, libraries: Sequence[Path] = ()) -> ort.SessionOptions:
@@ -115,13 +122,9 @@ def _is_weight(value: ir.Value | None) -> bool:
     return is_constant(source.inputs[0] if source and source.op_type == "DequantizeLinear" else value)
 
 
-@contextmanager
-def _failures(verb: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the runtime's exceptions share no base class
-        advice = _UNKNOWN_OPERATOR if "is not a registered function/op" in str(error) else ""
-        raise RuntimeFailure(f"ONNX Runtime cannot {verb} the model: {_detail(error)}{advice}") from error
+def _failure(verb: str, error: Exception) -> RuntimeFailure:
+    advice = _UNKNOWN_OPERATOR if "is not a registered function/op" in str(error) else ""
+    return RuntimeFailure(f"ONNX Runtime cannot {verb} the model: {_detail(error)}{advice}")
 
 
 def _detail(error: Exception) -> str:
