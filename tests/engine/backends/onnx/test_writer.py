@@ -3,11 +3,13 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 from featherweight.engine.core.recipe import LayerChoice
 from featherweight.engine.core.scheme import Scheme
 from featherweight.engine.core.target import TARGETS
+from featherweight.engine.data.metrics import fidelity_db
 from featherweight.engine.tuning.layer_times import count_kernels
 from tests import graphs
 
@@ -38,6 +40,17 @@ def test_every_product_reaches_an_integer_kernel(lab, mode, shape):
     onnx.checker.check_model(path, full_check=True)
     assert count_kernels(bench.kernels(path)) == (3, 0)
     assert bench.case.sqnr_of(path) > 30
+
+
+@pytest.mark.parametrize("mode", ["static", "dynamic", "weight_only"])
+def test_a_file_is_right_by_the_standard_too(lab, mode):
+    """Fused kernels ignore some of what a file says, such as a scale's axis. Other runtimes read it."""
+    bench = lab(graphs.mlp())
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(bench.write(bench.recipe(mode)), options)
+    found = [{"y": session.run(None, bench.case.rows)[0]}]
+    assert fidelity_db(graphs.run(bench.case.proto, [bench.case.rows]), found) > 30
 
 
 def test_a_biased_product_of_fixed_rank_three_does_not_fall_to_a_float_gemm(lab):
