@@ -14,7 +14,7 @@ demo: .venv/hf.installed
 	$(BIN)/featherweight demo
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-frameworks: .venv-frameworks/installed
 	FRAMEWORKS='$(FRAMEWORKS)' $(FRAMEWORKS_BIN)/python -m pytest -o cache_dir=.venv-frameworks/pytest_cache \
