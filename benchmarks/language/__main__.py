@@ -1,4 +1,4 @@
-"""python -m benchmarks.language TEXTS --work DIR [--model ID] [--steps command,quality,speed]
+"""python -m benchmarks.language TEXTS --work DIR [--model ID] [--steps command,quality,cache,speed]
 
 TEXTS is a folder with WikiText-2's wiki.valid.raw and wiki.test.raw. Built files and their scores are kept in the work
 folder. Speeds, and the cost of the command, are measured afresh.
@@ -20,6 +20,7 @@ from benchmarks.race.child import run_child
 from benchmarks.race.results import Cost
 
 FLOAT, OURS, COMMAND = "float", "featherweight-4-bit", "featherweight-5%"
+UNROUNDED = f"{OURS}-float-activations"
 OPTIONS = {
     OURS: ("--weights", "uint4", "--group-size", "32"),
     COMMAND: ("--metric", "perplexity", "--max-drop", "5%", "--goal", "size"),
@@ -51,7 +52,9 @@ class Bench:
                 found[name] = path
         if not (ours := self.work / OURS / "model.onnx").exists():
             self.compress(OURS)
-        return found | {OURS: ours}
+        if not (unrounded := self.work / f"{UNROUNDED}.onnx").exists():
+            peers.with_float_activations(ours, unrounded)
+        return found | {OURS: ours, UNROUNDED: unrounded}
 
     def compress(self, name: str) -> Cost:
         command = sys.executable, "-m", "featherweight", "compress", self.model, *OPTIONS[name]
@@ -83,12 +86,17 @@ class Bench:
         print("\n| Model | MB | Perplexity | Rise |\n|---|---|---|---|")
         for name, path in files.items():
             print(f"| {name} | {sizes[name] / 1e6:.1f} | {self.perplexity(path):.3f} | {rises[name]:.2%} |")
-        if best := min(files.keys() - {FLOAT, OURS}, key=rises.__getitem__, default=None):
+        if best := min(files.keys() - {FLOAT, OURS, UNROUNDED}, key=rises.__getitem__, default=None):
             ratio = rises[OURS] / rises[best]
             self.verdict(f"the rise is {ratio:.2f}× that of the best peer, {best} (at most 0.9×)", ratio <= 0.9)
             self.verdict(f"the file is no larger than {best}'s", sizes[OURS] <= sizes[best])
-        same, count = measures.cache_agreement(files[OURS], self.windows[:3, :24], 32)
-        self.verdict(f"{same} of {count} tokens are the same with the cache as without", same == count)
+
+    def cache(self) -> None:
+        for name, path in self.files.items():
+            if path.is_file():
+                same, count = measures.cache_agreement(path, self.windows[:3, :24], 32)
+                claim = f"{name}: {same} of {count} tokens are the same with the cache as without"
+                self.verdict(claim, same == count) if name in (OURS, UNROUNDED) else print(claim)
 
     def speed(self) -> None:
         files = {name: path for name, path in self.files.items() if path.is_file()}
@@ -98,7 +106,7 @@ class Bench:
         print(f"\n| Model, on {self.threads} thread(s) | Prompt, tokens/s | Generation, tokens/s |\n|---|---|---|")
         for name, (prompt, generation) in speeds.items():
             print(f"| {name} | {prompt:.0f} | {generation:.1f} |")
-        fastest = max(files.keys() - {FLOAT, *OPTIONS}, key=lambda name: speeds[name][1], default=None)
+        fastest = max(files.keys() - {FLOAT, UNROUNDED, *OPTIONS}, key=lambda name: speeds[name][1], default=None)
         for other, least in ((FLOAT, 2), *([(fastest, 0.97)] if fastest else [])):
             ratio = speeds[OURS][1] / speeds[other][1]
             self.verdict(f"generation is {ratio:.2f}× as fast as {other} (at least {least}×)", ratio >= least)
@@ -113,7 +121,7 @@ class Bench:
 
 
 def main() -> int:
-    steps = {step.__name__: step for step in (Bench.command, Bench.quality, Bench.speed)}
+    steps = {step.__name__: step for step in (Bench.command, Bench.quality, Bench.cache, Bench.speed)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("texts", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")

@@ -74,6 +74,14 @@ def plain_products(source: Path, path: Path) -> None:
     ir.save(model, path, format="protobuf")
 
 
+def with_float_activations(source: Path, path: Path) -> None:
+    """What `--activations float` writes, without rounding the weights again."""
+    model = onnx.load(source)
+    for setting in (x for node in model.graph.node for x in node.attribute if x.name == "accuracy_level"):
+        setting.i = 1
+    onnx.save(model, path)
+
+
 def _ort(job: Job, first: Callable[..., object] | None = None, head_bits: int = 4) -> None:
     """Its default quantizer takes what the first one leaves: the head, and the embeddings, which only it can do."""
     from onnxruntime.quantization import matmul_nbits_quantizer as ort

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import transformers
 
@@ -58,6 +59,18 @@ def test_both_outputs_generate_the_same_text(run):
     tokenizer = transformers.AutoTokenizer.from_pretrained(out / "huggingface")
     ids = model.generate(tokenizer(prompt, return_tensors="pt").input_ids, max_new_tokens=5)
     assert tokenizer.decode(ids[0]) == child.stdout.strip()
+
+
+def test_float_activations_give_the_same_logits_with_and_without_a_cache(llama, text, tmp_path):
+    featherweight.compress(llama, text, weights="uint4", algorithm="rtn", activations="float", out=tmp_path)
+    session, ids = OnnxRuntime().open(tmp_path / "model.onnx").native, models.windows(1)
+    cached = Generator(session)
+    stepwise = np.concatenate([cached.feed(token) for token in np.split(ids, ids.shape[1], 1)], 1)
+    np.testing.assert_allclose(stepwise, Generator(session).feed(ids), atol=1e-4)
+    nodes = onnx.load(tmp_path / "model.onnx").graph.node
+    assert {x.i for node in nodes for x in node.attribute if x.name == "accuracy_level"} == {1}
+    with pytest.raises(featherweight.InputError, match="int8 or float for --activations"):
+        featherweight.compress(llama, text, activations="int4")
 
 
 def test_a_plan_is_replayed_without_a_search(run, llama, text):

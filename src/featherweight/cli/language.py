@@ -20,3 +20,6 @@ Weights = Annotated[
 GroupSize = Annotated[str | None, _option("A,B", "How many weights may share a scale, 16 to 256. [default: 32,64,128]")]
 Algorithm = Annotated[str | None, _option("A,B", "rtn or gptq, with or without awq. [default: awq,gptq]")]
 Context = Annotated[int | None, _option("N", "The tokens in a window of text. [default: 1024, or the model's limit]")]
+Activations = Annotated[
+    str | None, _option("TYPE", "int8, or float: slower, but the same tokens with and without a cache. [default: int8]")
+]

@@ -74,6 +74,7 @@ def compress(
     group_size: Listed = None,
     algorithm: Listed = None,
     context: int | None = None,
+    activations: str | None = None,
     resume: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -108,7 +109,7 @@ def compress(
 
     live = open_live(model, data, example_inputs, reading.input_columns, reading.label_column)
     mxnet = _open_mxnet(model, data)
-    language = LanguageOptions(weights, group_size, algorithm, context)
+    language = LanguageOptions(weights, group_size, algorithm, context, activations)
     if mxnet:
         cluster.refuse("an MXNet model", "MXNet runs it in this process. Its float export to ONNX can use workers")
     elif causal := open_causal(model):

@@ -66,7 +66,7 @@ def compress_language(model: CausalModel, request: LanguageRequest, others: Mapp
     options, goal, scratch = request.options, request.goal, Scratch()
     if request.recipe and (options.weights, options.group_size, options.algorithm) != (None, None, None):
         raise InputError("--plan already says how each layer is rounded. Leave out the options that do, or the plan.")
-    schemes, algorithms = options.schemes(), options.algorithms()
+    schemes, algorithms, rounds_inputs = options.schemes(), options.algorithms(), options.rounds_inputs()
     if request.recipe:
         algorithms = {"gptq"} if request.recipe.rounding == "feedback" else {"rtn"}
         algorithms |= set() if request.recipe.rescaling == "none" else {"awq"}
@@ -87,7 +87,7 @@ def compress_language(model: CausalModel, request: LanguageRequest, others: Mapp
     room = needing_room(f"the temporary folder {tempfile.gettempdir()}", "Free some space, or set TMPDIR elsewhere.")
     try:
         with closing(OutputFolder(request.out)) if request.out else nullcontext() as out, room:
-            return LanguageJob(model, request, text, budget, schemes, algorithms, scratch).run(out)
+            return LanguageJob(model, request, text, budget, schemes, algorithms, rounds_inputs, scratch).run(out)
     except Exception as error:
         if not memory.ran_out(error):
             raise

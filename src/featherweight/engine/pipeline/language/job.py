@@ -61,6 +61,7 @@ class LanguageJob:
     budget: Budget
     schemes: list[Scheme | None]
     algorithms: set[str]
+    rounds_inputs: bool
     scratch: Scratch
 
     def run(self, out: OutputFolder | None) -> LanguageResult:
@@ -179,7 +180,7 @@ class LanguageJob:
         stops = getattr(decoder.model.generation_config, "eos_token_id", None)
         about = {"context": self.model.context, "stops": [stops] if isinstance(stops, int) else list(stops or ())}
         packed = {decoder.anatomy.parameters[name]: read for name, read in weights.items()}
-        return self._skeleton.write(path, decoder.parameter, packed, about)
+        return self._skeleton.write(path, decoder.parameter, packed, about, rounds_inputs=self.rounds_inputs)
 
     def _result(self) -> LanguageResult:
         found, beside = self._found, self.scratch.path / BESIDE

@@ -34,6 +34,7 @@ class LanguageOptions:
     group_size: Listed = None
     algorithm: Listed = None
     context: int | None = None
+    activations: str | None = None
 
     def refuse(self, model: object) -> None:
         """For a model of another kind."""
@@ -57,6 +58,11 @@ class LanguageOptions:
             for size in sizes
         ]
         return [*grouped, *[None] * (FLOAT in types)]
+
+    def rounds_inputs(self) -> bool:
+        if self.activations not in (None, "int8", FLOAT):
+            raise InputError(f"Expected int8 or float for --activations, found {self.activations!r}.")
+        return self.activations != FLOAT
 
     def algorithms(self) -> set[str]:
         names = set(_listed(self.algorithm, _DEFAULT_ALGORITHMS, "--algorithm", ["rtn", "gptq", "awq"]))

@@ -9,8 +9,8 @@ from featherweight.engine.backends.onnx.edit import Editor, attribute, op, opera
 from featherweight.engine.core.grouped import Grouped, in_groups, pack
 
 GROUP_SIZES = 16, 32, 64, 128, 256
-# The kernel rounds each group of its input to int8, which is what makes it fast.
-_INT8_INPUTS = 4
+# The kernel is fast if it may round each group of its input to int8.
+_INT8_INPUTS, _FLOAT_INPUTS = 4, 1
 _NF4 = 1
 
 
@@ -36,8 +36,9 @@ def _is_plain(node: ir.Node) -> bool:
 class StoredMatrix:
     """Stored once, however many nodes read it. The runtime folds the casts and reshapes when it loads the file."""
 
-    def __init__(self, editor: Editor, name: str, weights: Grouped) -> None:
+    def __init__(self, editor: Editor, name: str, weights: Grouped, *, rounds_inputs: bool) -> None:
         self._editor, self._name, self._weights = editor, name, weights
+        self._accuracy = _INT8_INPUTS if rounds_inputs else _FLOAT_INPUTS
         self._rows, self._width = weights.integers.shape
         scheme = weights.scheme
         offset = 2 ** (scheme.bits - 1) if scheme.signed else 0
@@ -68,7 +69,7 @@ class StoredMatrix:
         sizes = {"N": self._rows, "K": self._width, "block_size": self._weights.group_size}
         if not scheme.normal_float:
             operands = inputs, self._blocks, scale, self._zero_point
-            settings = {"bits": scheme.bits, "accuracy_level": _INT8_INPUTS}
+            settings = {"bits": scheme.bits, "accuracy_level": self._accuracy}
             return editor.add("com.microsoft.MatMulNBits", *operands, name=name, **sizes, **settings)
         if missing := self._padded - self._width:  # its groups would run on into the next row
             inputs = editor.add("Pad", inputs, editor.integers([0, missing]), None, editor.integers([-1]))

@@ -47,6 +47,8 @@ class Skeleton:
         floats: Callable[[str], np.ndarray],
         packed: Mapping[str, Callable[[], Grouped]],
         about: Mapping[str, object],
+        *,
+        rounds_inputs: bool = True,
     ) -> Artifact:
         """Both `floats` and `packed` go by a parameter's name. `about` is for generate.py."""
         model = ir.load(self.path)
@@ -54,7 +56,7 @@ class Skeleton:
         for value in [value for value in graph.inputs if value.name in self.parameters]:
             name = name_of(value)
             if name in packed:
-                StoredMatrix(editor, name, packed[name]()).replace(value)
+                StoredMatrix(editor, name, packed[name](), rounds_inputs=rounds_inputs).replace(value)
             graph.inputs.remove(value)
             if name not in packed:
                 value.const_value = ir.tensor(floats(name), name=name)
