@@ -41,9 +41,10 @@ def write(folder):
 
 
 def check(result, name):
-    expected = np.array(json.loads((FOLDER / "expected.json").read_text())[name])
+    """oneDNN rounds otherwise without VNNI, so the release's answers are kept for both kinds of CPU."""
+    expected = [np.array(json.loads(path.read_text())[name]) for path in FOLDER.glob("expected*.json")]
     assert integer_layers(result.model) == ["stem", "main", "head"]
-    assert sqnr([expected], answers(result.model, ROWS)) > 50
+    assert max(sqnr([x], answers(result.model, ROWS)) for x in expected) > 50
 
 
 def test_a_q_config_gives_its_answers():
