@@ -32,6 +32,13 @@ def test_the_command_names_the_extras_packages_for_this_python(monkeypatch):
     assert command("one,newer")[4:] == ["--editable", f"{ROOT}[one,newer]"]
 
 
+def test_an_extra_that_moves_a_base_package_names_those_that_rest_on_it(monkeypatch):
+    declared = {"featherweight": ["numpy>=1", "a>=2", "b", "numpy<2; extra == 'old'"], "a": ["numpy>=2"]}
+    monkeypatch.setattr(metadata, "requires", declared.get)
+    monkeypatch.setattr(sys, "platform", "linux")
+    assert command("old")[4:] == ["numpy<2", "a>=2"]
+
+
 def test_no_extra_asks_a_registry_for_the_project():
     for extra in tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]:
         assert not [word for word in command(extra)[4:] if word.startswith("featherweight")]

@@ -50,12 +50,24 @@ def as_typed(arguments: Iterable[str]) -> str:
 
 def _requirements(extras: list[str]) -> list[str]:
     """Empty for a checkout that is not installed, or that has gained the extra since."""
+    declared = _declared("featherweight")
+    found = [[x for x in declared if x.marker and x.marker.evaluate({"extra": extra})] for extra in extras]
+    if not all(found):
+        return []
+    own, base = [x for each in found for x in each], [x for x in declared if not x.marker]
+    # pip downgrades NumPy under a package that needs the newer one, unless that package is named too.
+    moved = {x.name for x in own} & {x.name for x in base}
+    affected = [x for x in base if x.name not in moved and moved & {needed.name for needed in _declared(x.name)}]
+    return [
+        text for part in (own, affected) for text in sorted({f"{x.name}{_extras_of(x)}{x.specifier}" for x in part})
+    ]
+
+
+def _declared(package: str) -> list[Requirement]:
     try:
-        declared = [Requirement(text) for text in metadata.requires("featherweight") or ()]
+        return [Requirement(text) for text in metadata.requires(package) or ()]
     except metadata.PackageNotFoundError:
         return []
-    found = [[x for x in declared if x.marker and x.marker.evaluate({"extra": extra})] for extra in extras]
-    return sorted({f"{x.name}{_extras_of(x)}{x.specifier}" for each in found for x in each}) if all(found) else []
 
 
 def _extras_of(requirement: Requirement) -> str:
