@@ -233,3 +233,21 @@ def test_numbers_under_any_title_or_header(table, suffix, above):
     rows = "1.5,2,1\n3,4,0\n5,6,1\n7,8,0\n"
     data = table(above + (rows if suffix == "csv" else rows.replace(",", "  ")), suffix=suffix)
     assert (everything(data)["x"][:2].tolist(), data.labels.tolist()) == ([[1.5, 2], [3, 4]], [1, 0, 1, 0])
+
+
+@pytest.mark.parametrize("names", [("p_1_11", "p_11_1"), ("T", "t")])
+def test_columns_with_like_names_are_kept_apart(table, tmp_path, names):
+    guesses, path = Guesses(), tmp_path / "rows.csv"
+    for content in "{0},{1}\n1,2\n", "{1},{0}\n2,1\n":
+        path.write_text(content.format(*names), encoding="utf-8")
+        assert everything(open_dataset(path, PAIR, scratch=tmp_path, guesses=guesses))["x"].tolist() == [[1, 2]]
+        inputs = everything(table(content.format(*names), signature(**dict.fromkeys(names, ("batch",)))))
+        assert [inputs[name].item() for name in names] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [("0,1\n1,-1\n0,1\n0,0\n", [[1, -1], [0, 1], [0, 0]]), ("0,1\n0.5,1.0\n0,1\n0.0,1.0\n", [[0.5, 1], [0, 1]])],
+)
+def test_a_row_of_whole_numbers_may_equal_the_header_that_pandas_writes(table, content, rows):
+    assert everything(table(content))["x"].tolist() == rows

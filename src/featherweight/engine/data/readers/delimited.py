@@ -52,7 +52,9 @@ def parse_delimited(path: Path, request: Request) -> Table:
     names = [str(position + 1) for position in range(len(rows[0].cells))]
     if has_header := _has_header(rows):
         names = rows[0].cells
-        rows = [row for row in rows if row.cells != names]  # joined files repeat it
+        # Joined files repeat it. But among whole numbers, a row may just equal pandas' header 0,1,2.
+        is_whole = all(cell.lstrip("-").isdecimal() for row in rows for cell in row.cells)
+        rows = [row for row in rows[1:] if is_whole or row.cells != names]
     if len(rows) > 2 and _is_total(rows[-1], rows[:-1]):
         request.guesses.tell(f"Leaving out the total at line {rows.pop().line} of {path}.")
     columns: dict[str, list[str]] = {}

@@ -12,7 +12,7 @@ from featherweight.engine.core.signature import Arrays, TensorSpec
 from featherweight.engine.data.fitting import listing
 from featherweight.engine.data.readers.numbers import parse_number
 from featherweight.engine.data.readers.request import Request
-from featherweight.engine.data.readers.table import Table, plain
+from featherweight.engine.data.readers.table import Table, matching
 
 
 def feature_columns(table: Table, label: str | None, request: Request) -> list[str]:
@@ -21,11 +21,10 @@ def feature_columns(table: Table, label: str | None, request: Request) -> list[s
     usable = [name for name in offered if request.takes_strings or not _is_remark(table, name, label)]
     if offered and not usable:
         request.text_encoder(table.source)  # refuses, and says where a tokenizer comes from
-    by_name = {plain(name): name for name in offered}
-    if request.guesses.columns and all(name in by_name for name in request.guesses.columns):
-        return [by_name[name] for name in request.guesses.columns]
+    if as_before := matching(request.guesses.columns, offered):
+        return as_before
     _groups(table, usable, request.signature.inputs, [name for name in offered if name not in usable])
-    request.guesses.columns = [plain(name) for name in usable]
+    request.guesses.columns = usable
     if len(usable) > 1:
         request.guesses.tell(
             f"Feeding the model the columns {listing(usable)} of {table.source}, in this order. "

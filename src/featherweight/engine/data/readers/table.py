@@ -35,6 +35,16 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def matching(wanted: Sequence[str], names: Collection[str]) -> list[str]:
+    """One of `names` for each that is wanted, or none at all. The same spelling wins: `x_1_11` is not `x_11_1`."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(plain(name), []).append(name)
+    alike = ((name, spellings.get(plain(name), [])) for name in wanted)
+    found = [name if name in others else others[0] for name, others in alike if name in others or len(others) == 1]
+    return found if len(set(found)) == len(wanted) else []
+
+
 def is_usual_name(cell: str) -> bool:
     """Whether columns are often called that."""
     return plain(cell) in (*LABEL_NAMES, "score", *_TEXT_NAMES, *(pair[0] for pair in _PAIR_NAMES))
@@ -57,8 +67,7 @@ class Table:
 
     def find(self, name: str, option: str) -> str:
         """The column that the user means, whatever its letter case."""
-        found = [name] if name in self.columns else [other for other in self.columns if plain(other) == plain(name)]
-        if len(found) != 1:
+        if not (found := [name] if name in self.columns else matching([name], self.columns)):
             raise InputError(f"{option} names {name!r}, but the columns of {self.source} are {listing(self.columns)}.")
         return found[0]
 

@@ -21,6 +21,7 @@ from featherweight.engine.data.readers.sentences import open_sentences
 from featherweight.engine.data.readers.table import (
     Table,
     evident_label,
+    matching,
     named_label,
     plain,
     tell_empty,
@@ -53,10 +54,8 @@ def open_table(table: Table, request: Request) -> Rows:
     if request.takes_text:
         return _text_rows(table, inputs, request)
 
-    wanted = [plain(spec.name) for spec in request.signature.inputs]
-    by_name = {plain(name): name for name in table.columns}
-    if not inputs and len(wanted) > 1 and all(name in by_name for name in wanted):
-        inputs = [by_name[name] for name in wanted]
+    if not inputs and len(request.signature.inputs) > 1:
+        inputs = matching([spec.name for spec in request.signature.inputs], table.columns)
     label = named_label(table, inputs, request)
     inputs = inputs or feature_columns(table, label, request)
     arrays = feature_arrays(table, inputs, request)
