@@ -2,6 +2,7 @@ import itertools
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -25,6 +26,7 @@ def opened(tmp_path):
         (X, None),
         ({"x": X, "label": Y}, Y),
         ((X, np.array(Y)), Y),
+        ((X, Y), Y),
         (list(X), None),
         (X.tolist(), None),
         ([X[:3], X[3:]], None),
@@ -137,3 +139,21 @@ def test_images(opened):
 def test_refusals(opened, source, model, message):
     with pytest.raises(InputError, match=message):
         opened(source, model)
+
+
+def test_a_frame_beside_its_labels_may_have_truth_values(opened):
+    frame = pd.DataFrame({"age": [1.5, 2.5], "rooms": [3, 4], "is_new": [True, False]})
+    batch = next(opened((frame, pd.Series([1, 0]))).batches(2))
+    assert (batch.inputs["x"].tolist(), batch.labels.tolist()) == ([[1.5, 3, 1], [2.5, 4, 0]], [1, 0])
+
+
+@pytest.mark.parametrize("column", [list, np.array, pd.Series])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_column_of_texts_beside_one_of_labels(opened, column, is_named):
+    texts, labels = column(["a b", "cc", "d", "ee f"]), column(Y)
+    data = opened({"text": texts, "label": labels} if is_named else (texts, labels), TOKENS, preprocessor=TEXT)
+    assert (descriptions(data), next(data.batches(4)).labels.tolist()) == (list(texts), Y)
+
+
+def test_two_lists_of_texts_are_two_batches(opened):
+    assert descriptions(opened((["a", "b"], ["c", "d"]), TOKENS, preprocessor=TEXT)) == ["a", "b", "c", "d"]

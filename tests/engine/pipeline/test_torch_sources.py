@@ -41,6 +41,7 @@ X, Y = torch.randn(12, 64), torch.arange(12) % 4
 FORMS = {
     "tensor": (lambda _: X, False),
     "float64 and labels": (lambda _: (X.double().numpy(), Y.numpy()), True),
+    "a list of labels": (lambda _: (X, Y.tolist()), True),
     "dict": (lambda _: {"features": X, "label": Y}, True),
     "loader": (lambda _: DataLoader(TensorDataset(X, Y), batch_size=5), True),
     "dataset": (lambda _: TensorDataset(X, Y), True),

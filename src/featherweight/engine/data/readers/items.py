@@ -46,7 +46,12 @@ def to_numpy(value: Any, source: str) -> np.ndarray:
         array = np.asarray(value)
     except ValueError as error:
         raise InputError(f"The rows of {source} differ in shape. Pad them, or yield them one at a time.") from error
-    return array.astype(str) if array.dtype.hasobject and all(isinstance(x, str) for x in array.flat) else array
+    if not array.dtype.hasobject:
+        return array
+    if all(isinstance(x, str) for x in array.flat):
+        return array.astype(str)
+    # A data frame gives objects if it has both numbers and truth values.
+    return np.array(array.tolist()) if all(isinstance(x, int | float) for x in array.flat) else array
 
 
 def parse_item(item: object, request: Request, source: str) -> Item:

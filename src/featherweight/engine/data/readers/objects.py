@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.dataset import Rows
 from featherweight.engine.data.readers.arrays import open_arrays
@@ -35,6 +37,8 @@ def open_object(data: Any, request: Request) -> Rows:
         data = {"array": data[0], "label": data[1]}
 
     if isinstance(data, Mapping):
+        if request.takes_text:
+            data = {name: list(map(str, x)) if is_tensor(x) and _are_texts(x) else x for name, x in data.items()}
         if all(spec.name in data for spec in request.signature.inputs) or all(map(is_tensor, data.values())):
             arrays = {str(name): value for name, value in data.items()}
             return open_arrays(arrays, lambda name: to_numpy(arrays[name], f"'{name}'"), request, _SOURCE)
@@ -65,7 +69,23 @@ def _has_words(item: object, request: Request) -> bool:
 
 def _is_inputs_and_labels(data: object, request: Request) -> bool:
     """Whether it is scikit-learn's `(X, y)`, and not two batches."""
-    if not (isinstance(data, tuple) and len(data) == 2 and len(request.signature.inputs) == 1):
+    if not (isinstance(data, tuple) and len(data) == 2):
         return False
-    inputs, labels = (tuple(getattr(part, "shape", ())) for part in data)
-    return len(inputs) > 1 and labels == inputs[:1]
+    inputs, labels = data
+    if request.takes_text and _are_texts(inputs):  # two plain lists of strings are two batches
+        return _is_column(labels) and len(labels) == len(inputs) and (is_tensor(inputs) or not _are_texts(labels))
+    return len(request.signature.inputs) == 1 and labels_each_row(inputs, labels)
+
+
+def labels_each_row(inputs: Any, labels: Any) -> bool:
+    return len(getattr(inputs, "shape", ())) > 1 and _is_column(labels) and len(labels) == inputs.shape[0]
+
+
+def _is_column(values: Any) -> bool:
+    if isinstance(values, list):
+        return all(map(np.isscalar, values))
+    return len(getattr(values, "shape", ())) == 1
+
+
+def _are_texts(values: Any) -> bool:
+    return _is_column(values) and all(isinstance(x, str) for x in values)

@@ -23,6 +23,7 @@ from featherweight.engine.core.errors import InputError
 from featherweight.engine.data.fitting import LABEL_NAMES, listing
 from featherweight.engine.data.readers.items import is_tensor, to_numpy
 from featherweight.engine.data.readers.npz import arrays_in
+from featherweight.engine.data.readers.objects import labels_each_row
 from featherweight.engine.data.readers.stored import read_header
 
 ADVICE = "Pass example_inputs: a tensor, a tuple of arguments or a dict of keywords, with the batch axis."
@@ -64,8 +65,7 @@ def _whole_arrays(data: Any, module: torch.nn.Module) -> Any:
     if isinstance(data, Mapping) or (is_tensor(data) and not hasattr(data, "columns")):
         return data
     if isinstance(data, tuple) and len(data) == 2 and _arity(module)[0] <= 1:
-        inputs, labels = (tuple(getattr(part, "shape", ())) for part in data)
-        return data[0] if len(inputs) > 1 and labels == inputs[:1] else None
+        return data[0] if labels_each_row(*data) else None
     return None
 
 
