@@ -106,3 +106,15 @@ def test_no_lesson_is_made_from_a_row_that_is_probed_spare_or_scored(lab, tmp_pa
     assert texts(samples.spare)
     assert texts(batches) == texts([case.rows]) - texts([*samples.probe, *samples.spare, case.batches(30)[0]])
     assert np.mean([batch["attention_mask"].mean() for batch in batches]) > (0.95 if rows > 100 else 0.7)
+
+
+def test_a_rare_row_without_a_gradient_does_not_cost_the_training(lab):
+    text = """g (float[batch, 24] x, float[batch, 1] present) => (float[batch, 8] y) {
+        a = MatMul (x, w1) \n b = Relu (a) \n second = MatMul (b, w2) \n d = Mul (second, present)
+        e = Mul (d, d) \n f = ReduceSum (e, last) \n length = Sqrt (f) \n y = Add (d, length)
+    }"""
+    constants = {"w1": (24, 64), "w2": (64, 8), "last": [-1]}
+    case = graphs.make(text, constants, {"x": (1600, 24), "present": (1600, 1)})
+    case.rows["present"][:] = 1
+    case.rows["present"][900] = 0  # the slope of its square root is infinite
+    assert gain_db(tutored(lab, case), Recipe(cuts={"second": 24}), 120) > 0.3

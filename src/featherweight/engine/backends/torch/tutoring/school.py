@@ -102,8 +102,10 @@ class TorchSchool:
                 loss = _total(self._syllabus.distances(found, answers, reshaped), weights)
                 if torch.is_tensor(loss) and loss.requires_grad and loss.isfinite():
                     loss.backward()
-            _clip_to_usual(parameters, norms)
-            optimizer.step()
+            norm = torch.nn.utils.get_total_norm([x.grad for x in parameters if x.grad is not None])
+            if norm.isfinite():  # a finite loss may have no slope, as at the square root of zero
+                _clip_to_usual(parameters, norm, norms)
+                optimizer.step()
             optimizer.zero_grad()
         for product in products.values():
             product.rounding = None
@@ -182,9 +184,8 @@ class TorchSchool:
         return torch.autocast(self._device.type, torch.bfloat16, enabled=is_coarse)
 
 
-def _clip_to_usual(parameters: Sequence[torch.Tensor], norms: deque[float]) -> None:
+def _clip_to_usual(parameters: Sequence[torch.Tensor], norm: torch.Tensor, norms: deque[float]) -> None:
     """To the median of recent steps. A row whose answer flips can give a gradient ten times the usual one."""
-    norm = torch.nn.utils.get_total_norm([x.grad for x in parameters if x.grad is not None])
     norms.append(float(norm))
     torch.nn.utils.clip_grads_with_norm_(parameters, float(np.median(norms)), norm)
 
