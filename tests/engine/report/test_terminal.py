@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -68,3 +69,10 @@ def test_names_stay_text():
 def test_an_ascii_console():
     text = printed(samples.typical(model="猫.onnx"), encoding="ascii")
     assert "\\u732b.onnx\n3.15x faster" in text
+
+
+def test_other_choices_show_the_figure_of_the_goal():
+    report = samples.with_cuts()
+    assert "frontier/trial-4.onnx: 2.51×, 90.83%, within budget" in lines(printed(report))
+    report = replace(report, budget=replace(report.budget, goal="size"))
+    assert "frontier/trial-4.onnx: 67.4 MB, 90.83%, within budget" in lines(printed(report))

@@ -68,10 +68,9 @@ def print_standings(standings: Standings, console: Console) -> None:
 
 def _facts(standings: Standings, titles: list[str]) -> Iterator[tuple[str, str]]:
     budget = standings.budget
-    bound = f"{'at least' if budget.higher_is_better else 'at most'} {fmt.score(budget.metric, budget.limit)}"
-    yield "Budget", f"{budget.description} ({bound}), on {fmt.counted(budget.rows, 'row')}"
+    yield "Budget", f"{budget.description} ({summary.limit(budget)}), on {fmt.counted(budget.rows, 'row')}"
     yield "Runtime", summary.runtime(standings.environment)
-    yield "Timed at", tables.timed_at(standings.environment)
+    yield "Timed at", summary.timed_at(standings.environment)
     for title, other in zip(titles, standings.others, strict=True):
         if other.stopped_early:
             yield (

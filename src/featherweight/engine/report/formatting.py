@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-EXACT_DB = 200.0
-"""SQNR is capped here: the outputs are the original's."""
+from featherweight.engine.data.metrics import MAX_DB
 
 MISSING = "–"
 
@@ -27,7 +26,7 @@ def is_fraction(metric: str) -> bool:
 
 
 def is_exact(metric: str, value: float) -> bool:
-    return metric == "sqnr" and value >= EXACT_DB
+    return metric == "sqnr" and value >= MAX_DB
 
 
 def metric_title(metric: str) -> str:

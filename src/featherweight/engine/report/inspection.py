@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from featherweight.engine.report import formatting as fmt
-from featherweight.engine.report import tables
+from featherweight.engine.report import summary, tables
 from featherweight.engine.report.schema import Environment
 
 INSPECTION_VERSION = 1
@@ -102,7 +102,7 @@ def _facts(found: Inspection) -> Iterator[tuple[str, str]]:
         yield from tables.under(label, map(_port, ports))
     yield "Size", fmt.size(found.bytes)
     yield "Latency", f"{fmt.milliseconds(found.latency_ms)} (p95 {fmt.milliseconds(found.p95_ms)})"
-    yield "Timed at", tables.timed_at(found.environment)
+    yield "Timed at", summary.timed_at(found.environment)
     if found.synthetic_inputs:
         yield "Note", "The inputs were made up. Pass --data to time the model on real ones."
     yield "Kernels", f"{found.integer_kernels:,} integer and {found.float_kernels:,} float, of those with weights"

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from featherweight.engine.data.metrics import MAX_DB
 from featherweight.engine.report import formatting as fmt
 from featherweight.engine.report.axis import Axis, Tick, tick_label
 from featherweight.engine.report.schema import Report
@@ -130,7 +131,7 @@ def _score_axis(report: Report, points: list[Point]) -> Axis:
     if fmt.is_fraction(metric):
         anchors = [min(max(anchor, 0), 1) for anchor in anchors]
     values = scores + ([report.budget.limit] if math.isfinite(report.budget.limit) else [])
-    return Axis(min(anchors), max(anchors), values, fmt.EXACT_DB if metric == "sqnr" else math.inf)
+    return Axis(min(anchors), max(anchors), values, MAX_DB if metric == "sqnr" else math.inf)
 
 
 def _mark(point: Point, x_axis: Axis, y_axis: Axis) -> Mark:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from featherweight.engine.report import formatting as fmt
 from featherweight.engine.report.schema import BudgetSummary, Environment, Report
+from featherweight.engine.tuning.verdict import Baseline
 
 PRECISIONS = {"static": "static int8", "dynamic": "dynamic int8", "weight_only": "int8 weights", "float": "float"}
 _RUNTIMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "torch": "PyTorch", "mxnet": "MXNet"}
@@ -60,7 +61,7 @@ def compare(report: Report) -> Comparisons:
     )
 
 
-def limit(budget: BudgetSummary) -> str:
+def limit(budget: BudgetSummary | Baseline) -> str:
     return f"{'at least' if budget.higher_is_better else 'at most'} {fmt.score(budget.metric, budget.limit)}"
 
 
@@ -68,8 +69,7 @@ def budget_line(budget: BudgetSummary) -> str:
     return budget.description + (f", on {fmt.counted(budget.rows, 'row')}" if budget.rows else "")
 
 
-def deployment(report: Report) -> str:
-    environment = report.environment
+def timed_at(environment: Environment) -> str:
     return f"batch {environment.batch}, {fmt.counted(environment.threads, 'thread')}, {environment.cpu}"
 
 

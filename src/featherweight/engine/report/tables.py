@@ -1,15 +1,13 @@
-"""The plain tables that `inspect` and `compare` print. Every cell is text, never markup."""
+"""The plain tables that the commands print. Every cell is text, never markup."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from featherweight.engine.report.formatting import counted
-from featherweight.engine.report.schema import Environment
 from featherweight.engine.report.text import literal
 
 _ENDLESS = 1000
@@ -40,12 +38,14 @@ def print_table(
         console.print(table, crop=False)
 
 
-def print_facts(console: Console, facts: Iterable[tuple[str, str]]) -> None:
+def print_facts(console: Console, facts: Iterable[tuple[str, str]], colours: Mapping[str, str] | None = None) -> None:
+    """`colours` go by the label."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for label, text in facts:
-        grid.add_row(literal(console, label, "bold"), literal(console, text))
+        colour = (colours or {}).get(label, "")
+        grid.add_row(literal(console, label, f"bold {colour}"), literal(console, text, colour))
     console.print()
     console.print(grid)
 
@@ -53,7 +53,3 @@ def print_facts(console: Console, facts: Iterable[tuple[str, str]]) -> None:
 def under(label: str, lines: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Facts that share one label."""
     return (("" if index else label, line) for index, line in enumerate(lines))
-
-
-def timed_at(environment: Environment) -> str:
-    return f"batch {environment.batch}, {counted(environment.threads, 'thread')}, {environment.cpu}"

@@ -11,22 +11,21 @@ from rich.console import Console
 from rich.table import Table
 
 from featherweight.engine.report import formatting as fmt
-from featherweight.engine.report import language, summary
+from featherweight.engine.report import language, summary, tables
 from featherweight.engine.report.schema import Report, frontier_file
 from featherweight.engine.report.text import literal
+from featherweight.engine.tuning.trial import Trial
 
 
 def print_summary(report: Report, console: Console, folder: Path | None) -> None:
     """Prints the verdict, the figures before and after, and where the files are (if `folder` has them)."""
     verdict = summary.headline(report) + (", but a target was missed" if report.missed and report.compressed else "")
     colour = "red" if report.missed else "green" if report.compressed else "yellow"
-    console.print()
-    console.print(literal(console, report.model, "bold"), soft_wrap=True)
+    tables.print_title(console, report.model)
     console.print(literal(console, verdict, f"bold {colour}"))
     console.print()
     console.print(_figures(report, console))
-    console.print()
-    console.print(_details(report, console))
+    tables.print_facts(console, _facts(report), {"Note": "yellow", "Missed": "red"})
     if folder is not None:
         console.print()
         copy = "" if report.compressed else " (a copy of the original)"
@@ -56,31 +55,21 @@ def _figures(report: Report, console: Console) -> Table:
     return table
 
 
-def _details(report: Report, console: Console) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, text, colour in _facts(report):
-        grid.add_row(literal(console, label, f"bold {colour}"), literal(console, text, colour))
-    return grid
-
-
-def _facts(report: Report) -> Iterator[tuple[str, str, str]]:
-    yield "Budget", summary.budget_line(report.budget), ""
-    yield "Runtime", summary.runtime(report.environment), ""
-    yield "Timed at", summary.deployment(report), ""
+def _facts(report: Report) -> Iterator[tuple[str, str]]:
+    yield "Budget", summary.budget_line(report.budget)
+    yield "Runtime", summary.runtime(report.environment)
+    yield "Timed at", summary.timed_at(report.environment)
     if counts := summary.layer_counts(report):
-        yield "Layers", ", ".join(f"{count:,} {summary.precision_name(name)}" for name, count in counts.items()), ""
-    for index, method in enumerate(report.methods):
-        yield "" if index else "Methods", method, ""
-    yield "Search", f"{fmt.counted(len(report.trials), 'trial')} in {fmt.duration(report.seconds)}", ""
-    for index, trial in enumerate(x for x in report.trials if x.number in report.frontier):
-        score, file = fmt.score(report.budget.metric, trial.score), frontier_file(trial.number)
-        outcome = trial.outcome.replace("_", " ")
-        yield "" if index else "Others", f"{file}: {fmt.factor(trial.speedup)}, {score}, {outcome}", ""
-    for label, text in language.facts(report):
-        yield label, text, ""
-    for note in report.notes:
-        yield "Note", note, "yellow"
-    for target in report.missed:
-        yield "Missed", target, "red"
+        yield "Layers", ", ".join(f"{count:,} {summary.precision_name(name)}" for name, count in counts.items())
+    yield from tables.under("Methods", report.methods)
+    yield "Search", f"{fmt.counted(len(report.trials), 'trial')} in {fmt.duration(report.seconds)}"
+    yield from tables.under("Others", (_other(report, x) for x in report.trials if x.number in report.frontier))
+    yield from language.facts(report)
+    yield from (("Note", note) for note in report.notes)
+    yield from (("Missed", target) for target in report.missed)
+
+
+def _other(report: Report, trial: Trial) -> str:
+    gain = fmt.size(trial.bytes) if report.budget.goal == "size" else fmt.factor(trial.speedup)
+    score = fmt.score(report.budget.metric, trial.score)
+    return f"{frontier_file(trial.number)}: {gain}, {score}, {trial.outcome.replace('_', ' ')}"
