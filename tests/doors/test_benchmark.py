@@ -223,3 +223,19 @@ def test_instances_get_physical_cores_first(monkeypatch, caplog, instances, each
 def test_bad_arguments(conf, arguments, words):
     with pytest.raises(InputError, match=words):
         benchmark.fit(builders.mlp(), conf, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("printed", "milliseconds"),
+    [
+        ("1,234.5 ms", 1234.5),
+        (".5 ms", 0.5),
+        ("0.002 secs", 2),
+        ("850 \u03bcs", 0.85),
+        ("850 \xb5s", 0.85),
+        ("900 ns", 9e-4),
+    ],
+)
+def test_printed_figures_may_have_thousands_and_other_units(printed, milliseconds):
+    found = printed_figures(f"Latency: {printed}, Throughput: 12,345.6 images/sec")
+    assert found == pytest.approx({"latency_ms": milliseconds, "throughput": 12345.6})

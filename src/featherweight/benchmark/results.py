@@ -10,8 +10,12 @@ from typing import Any
 from featherweight.utils import logger
 from featherweight.utils.text import Statistics
 
-_NUMBER = r"(\d+(?:\.\d*)?(?:e[-+]?\d+)?)"
-_MILLISECONDS = {"s": 1000, "sec": 1000, "second": 1000, "seconds": 1000, "us": 0.001, "µs": 0.001}
+_NUMBER = r"((?:\d+(?:,\d{3})*(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?)"
+_MILLISECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1000.0),
+    **dict.fromkeys(("us", "μs", "usec", "microsecond", "microseconds"), 1e-3),
+    **dict.fromkeys(("ns", "nsec", "nanosecond", "nanoseconds"), 1e-6),
+}
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,9 @@ def printed_figures(output: str) -> dict[str, Any]:
     """The last lines like "Latency: 1.5 ms" and "Throughput: 660 images/sec", by which 2.x functions report."""
     figures = {}
     for number, unit in re.findall(rf"latency: *{_NUMBER} *(\w*)", output, re.IGNORECASE):
-        figures["latency_ms"] = float(number) * _MILLISECONDS.get(unit.lower(), 1)
+        figures["latency_ms"] = float(number.replace(",", "")) * _MILLISECONDS.get(unit.casefold(), 1)
     for number in re.findall(rf"throughput: *{_NUMBER}", output, re.IGNORECASE):
-        figures["throughput"] = float(number)
+        figures["throughput"] = float(number.replace(",", ""))
     return figures
 
 
