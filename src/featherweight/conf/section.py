@@ -71,10 +71,10 @@ def named(kinds: Mapping[str, Check[Any]], *, several: bool = False) -> Check[Do
     return check
 
 
-def arguments_of(kind: Callable[..., Any], **special: Check[Any]) -> Section:
+def arguments_of(kind: Callable[..., Any]) -> Section:
     parameters = inspect.signature(kind).parameters
     required = [key for key, x in parameters.items() if x.default is x.empty]
-    return Section(dict.fromkeys(parameters, anything) | special, required=required)
+    return Section(dict.fromkeys(parameters, anything), required=required)
 
 
 def each(item: Check[Any]) -> Check[list[Any]]:
