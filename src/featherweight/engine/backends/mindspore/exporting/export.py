@@ -35,7 +35,7 @@ _LEAST_AGREEMENT_DB = 12
 
 
 def export_mindir(network: nn.Cell, examples: Any, path: Path) -> None:
-    _require_file(path)
+    _require_file(path, "model.mindir")
     inputs, network = arrays_of(examples, network), clone(network).set_train(False)
     outputs_of(network, inputs)
     with closing(Scratch()) as scratch:
@@ -51,7 +51,7 @@ def export_onnx(
 ) -> None:
     """The file is run, at two sizes if it has free axes, before it is published."""
     check_opset(opset)
-    _require_file(path)
+    _require_file(path, "model.onnx")
     inputs, network = arrays_of(examples, network), clone(network).set_train(False)
     with closing(Scratch()) as scratch:
         export = _Export(network, inputs, ends, scratch.path, integers, opset)
@@ -141,6 +141,6 @@ def _compiling(folder: Path, kind: str) -> Iterator[None]:
         ) from error
 
 
-def _require_file(path: Path) -> None:
+def _require_file(path: Path, usual_name: str) -> None:
     if path.is_dir():
-        raise InputError(f"Expected a file name, found the folder {path}. Try {path / 'model.onnx'}.")
+        raise InputError(f"Expected a file name, found the folder {path}. Try {path / usual_name}.")
