@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from benchmarks.race import machine, rules
+from benchmarks.race import machine, recipes, rules
 from benchmarks.race.judge import Judge
 from benchmarks.race.peers import Peers
 from benchmarks.race.results import ONNXRUNTIME, Entry
@@ -13,14 +13,13 @@ _FOR_TRANSFORMERS, _FOR_CONVOLUTIONS = ("dynamic", "fused", "matmul"), ("static"
 
 
 def contenders(workload: Workload, runtime: str = ONNXRUNTIME) -> Peers:
-    peers = Peers(workload, control_seconds=0)
     names: tuple[str, ...] = _FOR_TRANSFORMERS if workload.traits.transformer else _FOR_CONVOLUTIONS
     if runtime != ONNXRUNTIME:
         names = ("nncf",)
     elif machine.saturates():
         names += tuple(f"{name}-reduced" for name in names)
-    peers.recipes = [recipe for recipe in peers.recipes if recipe.name in names]
-    return peers
+    offered = recipes.recipes(workload.traits, machine.saturates(), control_seconds=0)
+    return Peers(workload, [recipe for recipe in offered if recipe.name in names])
 
 
 def fastest_accurate(judge: Judge, timed: list[Entry]) -> Entry:
