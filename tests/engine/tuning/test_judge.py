@@ -242,7 +242,8 @@ def refuses(rows):
         (VALUES[:, :1], VALUES[:, 0], (None, None, None), "whole class numbers.*--metric mse"),
         (VALUES, LABELS, ("mse", "1%", None), "percentage means nothing"),
         (VALUES.reshape(300, 1, 5).repeat(2, 1), None, (None, "1%", None), "Expected a classifier"),
-        (VALUES[:, :1] + 9, None, (None, "1%", None), "Expected a classifier"),
+        (VALUES[:, :1] + 9, None, (None, "1%", None), "Expected a classifier.*rank_agreement"),
+        (VALUES, None, ("rank_agreement", "1%", None), "one number a row"),
         (refuses, None, (None, None, None), "does not run on this data: index 70000"),
     ],
 )
@@ -316,3 +317,23 @@ def test_an_evaluator_is_called_once_per_model():
 def test_an_evaluator_must_return_a_number():
     with pytest.raises(InputError, match="found None"):
         FunctionJudge(lambda path: None, Budget()).baseline(ORIGINAL)
+
+
+def test_rank_agreement_is_the_correlation_of_ranks_with_the_original(tmp_path):
+    original = VALUES[:, :1]
+    bench = Bench(tmp_path, original, options=("rank_agreement", "1%", None))
+    assert bench.baseline().limit == pytest.approx(0.99)
+    assert bench.verdict(3 * original - 7).score == pytest.approx(1)
+    noisy = original + 0.03 * VALUES[:, 1:2]
+    ranks = [x.ravel().argsort().argsort() for x in (original, noisy)]
+    verdict = bench.verdict(noisy)
+    assert verdict.interval[0] < verdict.score == pytest.approx(np.corrcoef(*ranks)[0, 1], abs=1e-9)
+    assert verdict.within_budget
+    for ruined in (-original, 0 * original, np.nan * original):
+        assert not bench.verdict(ruined).within_budget
+
+
+def test_rank_agreement_holds_a_constant_original_to_its_value(tmp_path):
+    bench = Bench(tmp_path, np.full((300, 1), 4.0), options=("rank_agreement", "1%", None))
+    assert bench.baseline().score == 1
+    assert not bench.verdict(VALUES[:, :1]).within_budget

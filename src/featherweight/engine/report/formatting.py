@@ -33,7 +33,7 @@ def metric_title(metric: str) -> str:
     if metric.startswith("top") and is_fraction(metric):
         return f"Top-{metric.removeprefix('top').lstrip('-')} accuracy"
     titles = {"accuracy": "Accuracy", "agreement": "Agreement", "cosine": "Cosine similarity"}
-    titles |= {"entity_f1": "Entity F1", "spearman": "Spearman correlation"}
+    titles |= {"entity_f1": "Entity F1", "spearman": "Spearman correlation", "rank_agreement": "Rank agreement"}
     titles |= {"perplexity": "Perplexity", "kl": "KL divergence"}
     return metric.upper() if metric in ("f1", "sqnr", "mse") else titles.get(metric, metric)
 

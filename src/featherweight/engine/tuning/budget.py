@@ -40,8 +40,8 @@ class Budget:
             unit = " dB" if self.metric == "sqnr" else ""
             return f"{self.name} of {self.min_score:g}{unit} or {'more' if self.higher_is_better else 'less'}"
         drop = f"{100 * self.max_drop:g}%" if self.relative else f"{self.max_drop:g}"
-        if self.metric == "agreement":
-            return f"agreement with the original of {self.limit(1.0):g} or more"
+        if self.metric in ("agreement", "rank_agreement"):
+            return f"{self.name} with the original of {self.limit(1.0):g} or more"
         return f"{self.name} within {drop} of the original's"
 
     def limit(self, original_score: float) -> float:

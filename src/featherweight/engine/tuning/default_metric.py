@@ -12,7 +12,8 @@ from featherweight.engine.data.embeddings import embeds_text
 from featherweight.engine.data.metrics import Evidence
 from featherweight.engine.data.metrics.classifier import Classifier
 from featherweight.engine.data.metrics.entities import names_entities
-from featherweight.engine.data.padding import is_per_token
+from featherweight.engine.data.metrics.ranks import is_one_number_a_row
+from featherweight.engine.data.padding import MASK, is_per_token
 from featherweight.engine.tuning.budget import DEFAULT_FLOORS, Budget
 
 
@@ -37,20 +38,22 @@ def suited_to_outputs(budget: Budget, inputs: Arrays, outputs: Arrays, size: int
     if budget.is_default and embeds_text(inputs, outputs):
         floor = DEFAULT_FLOORS["cosine"] if budget.metric == "sqnr" else budget.min_score
         return replace(budget, metric="cosine", min_score=floor, guessed=False, is_default=False)
-    if budget.guessed and budget.metric == "agreement":
-        _require_classifier(inputs, outputs, size)
-    return budget
-
-
-def _require_classifier(inputs: Arrays, outputs: Arrays, size: int) -> None:
+    if not budget.guessed or budget.metric != "agreement" or _classifies(inputs, outputs, size):
+        return budget
     name, output = next(iter(outputs.items()))
-    try:
-        if Classifier(Evidence([outputs], size)).is_evident or ("logit" in name and is_per_token(output, inputs)):
-            return
-    except InputError:
-        pass
+    is_score = is_one_number_a_row(output, size)
+    if is_score and MASK in inputs:  # a reranker
+        return replace(budget, metric="rank_agreement", guessed=False, is_default=False)
     raise InputError(
         "Without labels, --max-drop limits how many answers change. Expected a classifier, found the output "
         f"{name}: {output.dtype}{list(output.shape)}. Use --min-score 20 (SQNR in dB) instead, or --metric agreement "
-        "if these are class scores."
+        f"if these are class scores{', or --metric rank_agreement if only their order matters' * is_score}."
     )
+
+
+def _classifies(inputs: Arrays, outputs: Arrays, size: int) -> bool:
+    name, output = next(iter(outputs.items()))
+    try:
+        return Classifier(Evidence([outputs], size)).is_evident or ("logit" in name and is_per_token(output, inputs))
+    except InputError:
+        return False

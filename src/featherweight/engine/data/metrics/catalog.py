@@ -14,7 +14,7 @@ from featherweight.engine.data.metrics.custom import MetricFunction, import_func
 from featherweight.engine.data.metrics.entities import EntityF1
 from featherweight.engine.data.metrics.fidelity import MAX_DB, Cosine, Mse, Sqnr
 from featherweight.engine.data.metrics.language import Divergence, Perplexity
-from featherweight.engine.data.metrics.ranks import Spearman
+from featherweight.engine.data.metrics.ranks import RankAgreement, Spearman
 from featherweight.engine.data.metrics.scorer import Evidence, Scorer
 
 
@@ -38,6 +38,7 @@ METRICS = {
         Metric("entity_f1", EntityF1, span=(0, 1), needs_labels=True),
         Metric("spearman", Spearman, span=(-1, 1), needs_labels=True),
         Metric("agreement", Agreement, span=(0, 1)),
+        Metric("rank_agreement", RankAgreement, span=(-1, 1)),
         Metric("sqnr", Sqnr, span=(-math.inf, MAX_DB)),
         Metric("cosine", Cosine, span=(-1, 1)),
         Metric("mse", Mse, span=(0, math.inf), higher_is_better=False),

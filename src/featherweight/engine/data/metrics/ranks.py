@@ -1,4 +1,4 @@
-"""Spearman's correlation of pairs' cosines with their scores."""
+"""Spearman's correlation: of pairs' cosines with their scores, or of a model's scores with the original's."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from featherweight.engine.core.errors import InputError
 from featherweight.engine.core.signature import Arrays
-from featherweight.engine.data.metrics.scorer import Evidence, Scorer, counterpart, ratio
+from featherweight.engine.data.metrics.scorer import Evidence, Scorer, counterpart, describe_output, ratio
 
 
 class Spearman(Scorer):
@@ -44,6 +44,32 @@ class Spearman(Scorer):
         left, right = (_centred_ranks(column, counts) for column in lines.T)
         spreads = (counts * left**2).sum(1) * (counts * right**2).sum(1)
         return ratio((counts * left * right).sum(1), np.sqrt(spreads))
+
+
+class RankAgreement(Spearman):
+    """The first output is one number a row, as a reranker's is. A row's statistics: that number, and the original's."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._name, output = next(iter(evidence.first.items()))
+        if not is_one_number_a_row(output, evidence.size):
+            raise InputError(
+                f"Expected one number a row for rank_agreement, found {describe_output(self._name, output)}. "
+                "Use --metric agreement for class scores, or --metric sqnr."
+            )
+
+    def statistics(self, outputs: Arrays, reference: Arrays, labels: np.ndarray | None, size: int) -> np.ndarray:
+        sides = counterpart(outputs, reference, self._name), reference[self._name]
+        return np.stack([side.ravel() for side in sides], axis=1).astype(np.float64)
+
+    def resampled(self, lines: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        # Rows that all tie have no order to keep, and a score of 0 would let any model pass.
+        if np.isfinite(lines).all() and (lines[:, 1] == lines[0, 1]).all():
+            return np.full(len(counts), float(np.allclose(*lines.T)))
+        return super().resampled(lines, counts)
+
+
+def is_one_number_a_row(output: np.ndarray, rows: int) -> bool:
+    return output.dtype.kind in "fiu" and output.size == rows and output.shape[:1] in ((), (rows,))
 
 
 def _centred_ranks(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
