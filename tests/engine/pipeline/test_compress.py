@@ -92,6 +92,30 @@ def test_a_spent_time_limit_returns_the_original():
     report = compress(graphs.mlp(), time_limit=0.001).report
     assert not report.compressed
     assert "time limit" in report.notes[0]
+    assert not any("No cut" in note for note in report.notes)
+
+
+def test_a_limit_that_leaves_no_time_for_cuts_says_how_to_go_on():
+    report = compress(graphs.mlp(), time_limit=0.001, methods="all").report
+    assert any("No cut had been tried" in note and "--resume" in note for note in report.notes)
+
+
+def test_a_reranker_is_held_to_its_order_and_the_report_says_how_to_call_it(tmp_path):
+    text = """g (int64[batch, 6] input_ids, int64[batch, 6] attention_mask) => (float[batch, 1] logits)
+        <int64[1] tokens = {1}> {
+        words = Gather (table, input_ids) \n mixed = MatMul (words, w1)
+        pooled = ReduceSum <keepdims = 0> (mixed, tokens) \n score = MatMul (pooled, w2) \n logits = Add (score, b) }"""
+    weights = {"table": (50, 64), "w1": (64, 64), "w2": (64, 1), "b": np.full(1, 9.0)}
+    ids = np.random.default_rng(0).integers(1, 50, (200, 6))
+    rows = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    result = featherweight.compress(
+        graphs.make(text, weights, {}).proto, rows, max_drop="1%", goal="size", out=tmp_path
+    )
+    report = result.report
+    assert (report.compressed, report.budget.metric) == (True, "rank_agreement")
+    assert 0.99 <= report.result.score < 1
+    assert (report.inputs[0], report.outputs) == ("input_ids: int64[batch, 6]", ["logits: float32[batch, 1]"])
+    assert "attention_mask: int64[batch, 6]" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_external_weights_are_read_and_the_result_stands_alone(tmp_path):

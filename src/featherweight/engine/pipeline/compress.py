@@ -35,6 +35,7 @@ from featherweight.engine.pipeline.runtimes import Libraries, open_runtime, run_
 from featherweight.engine.pipeline.source import Source, export_live, open_source
 from featherweight.engine.pipeline.torch_source import open_live
 from featherweight.engine.pipeline.workers import Workers
+from featherweight.engine.report.formatting import counted
 from featherweight.engine.tuning.budget import parse_budget
 from featherweight.engine.tuning.space import Space
 
@@ -134,6 +135,8 @@ def compress(
         )
         paths = _as_path(data), _as_path(data if eval_data is None else eval_data)
         rows, held_out = _read_rows(read, data if isinstance(opened, Source) else opened.data, eval_data, space, recipe)
+        if eval_data is None:
+            progress.note(f"Holding out {counted(len(held_out), 'row')} of --data to score on.")
         budget = parse_budget(metric, max_drop, min_score, labelled=held_out.labels is not None)
 
         def job_for(source: Source) -> Job:

@@ -15,6 +15,7 @@ from featherweight.engine.core.graph import INTEGER_MODES, Layer
 from featherweight.engine.core.parallel import usable_cores
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.roles import Runtime
+from featherweight.engine.core.signature import Signature
 from featherweight.engine.core.target import Target, cpu_name, host_target
 from featherweight.engine.pipeline.cut_findings import cut_summaries, cuts_in_words
 from featherweight.engine.pipeline.runtimes import runtime_name
@@ -44,6 +45,7 @@ class Findings:
     """Why the search ended early."""
     slower: set[str] = field(default_factory=set)
     replayed: bool = False
+    signature: Signature = field(default_factory=lambda: Signature((), ()))
 
 
 def build_report(bench: Workbench, findings: Findings) -> Report:
@@ -80,6 +82,8 @@ def build_report(bench: Workbench, findings: Findings) -> Report:
         frontier=[x.trial for x in bench.frontier if x.trial and x is not best],
         cuts=cut_summaries(bench.planner, best.recipe) if best else [],
         distillation_steps=best.recipe.distilled if best else 0,
+        inputs=list(map(str, findings.signature.inputs)),
+        outputs=list(map(str, findings.signature.outputs)),
         seconds=time.monotonic() - findings.started,
     )
 
@@ -160,6 +164,8 @@ def _notes(bench: Workbench, findings: Findings) -> list[str]:
     notes, best = list(findings.warnings), bench.best
     if findings.stopped:
         notes.append(f"The search ended early, because {findings.stopped}.")
+        if findings.space.tries_cuts and not findings.replayed and not any(x.recipe.cuts for x in bench.scored):
+            notes.append("No cut had been tried by then. --resume goes on from here, also with a longer --time-limit.")
     if best is None:
         notes.append(_why_unchanged(bench, findings))
     elif best.verdict and best.verdict.rows_needed:

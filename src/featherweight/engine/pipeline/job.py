@@ -151,6 +151,8 @@ def _search(job: Job, worker: Worker) -> tuple[Workbench, Findings]:
     bench.discard_all_but()  # which leaves room for the closing measurements
     findings.warnings += search.warnings
     findings.slower, findings.replayed = search.slower, job.recipe is not None
+    if source.native is None:
+        findings.signature = source.signature
     return bench, findings
 
 

@@ -136,6 +136,9 @@ class Report:
     """If the result has cuts: every bundle, cut or not, and each factoring and merge, in execution order."""
     distillation_steps: int = 0
     language: LanguageSummary | None = None
+    inputs: list[str] = field(default_factory=list)
+    """Of the ONNX file, each as `name: type[axes]`."""
+    outputs: list[str] = field(default_factory=list)
 
 
 def frontier_file(trial: int) -> str:

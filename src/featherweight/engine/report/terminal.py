@@ -62,6 +62,8 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     if counts := summary.layer_counts(report):
         yield "Layers", ", ".join(f"{count:,} {summary.precision_name(name)}" for name, count in counts.items())
     yield from tables.under("Methods", report.methods)
+    yield from tables.under("Inputs", report.inputs)
+    yield from tables.under("Outputs", report.outputs)
     yield "Search", f"{fmt.counted(len(report.trials), 'trial')} in {fmt.duration(report.seconds)}"
     yield from tables.under("Others", (_other(report, x) for x in report.trials if x.number in report.frontier))
     yield from language.facts(report)

@@ -72,7 +72,7 @@ class Candidate:
             self.outcome,
             self.recipe.to_dict(),
             time.monotonic() - self.started,
-            self.bytes,
+            self.bytes if self.standalone else None,  # the others leave most of their weights in another file
             self.probe_db,
             score=verdict.score if verdict else None,
             interval=verdict.interval if verdict else None,
@@ -83,11 +83,10 @@ class Candidate:
             expected=verdict.expected if verdict else None,
         )
 
-    @property
-    def summary(self) -> str:
+    def summary(self, metric: str) -> str:
         start, verdict = f"Trial {self.trial} ({self.description})", self.verdict
         if verdict is None or self.timing is None:
             return f"{start} failed: {self.error}"
-        score = f"score {verdict.score:.4g}"
+        score = f"{metric} {verdict.score:.4g}"
         score += "" if verdict.expected is None else f" ({verdict.expected:.4g} expected on new rows)"
         return f"{start}: {self.timing.speedup:.2f}× the speed, {score}, {self.outcome.replace('_', ' ')}"

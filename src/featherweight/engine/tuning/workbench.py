@@ -230,7 +230,7 @@ class Workbench:
         candidate.trial = len(self.history.trials) + 1
         self._enter(candidate)
         self._add(candidate, candidate.description, Judgement(candidate.verdict, candidate.timing))
-        self.progress.note(candidate.summary)
+        self.progress.note(candidate.summary(self.baseline.metric))
 
     def _enter(self, candidate: Candidate) -> None:
         self.scored.append(candidate)

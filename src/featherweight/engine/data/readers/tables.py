@@ -79,7 +79,8 @@ def _text_rows(table: Table, inputs: list[str], request: Request) -> Rows:
         return TextRows(
             [table.columns[name] for name in inputs or text_columns(table, label)], None, request, table.source
         )
-    inputs = inputs or text_columns(table, label)
+    if not inputs and len(inputs := text_columns(table, label)) == 2:
+        request.guesses.tell(f"Reading {inputs[0]!r} and {inputs[1]!r} as a pair of texts, in that order.")
     if label is None:
         label = evident_label(table, inputs, request)
     tell_empty(table, inputs, request)
