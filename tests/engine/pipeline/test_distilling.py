@@ -55,7 +55,7 @@ def test_a_limit_that_leaves_no_room_keeps_the_plain_cut(monkeypatch, one_cut):
     report = featherweight.compress(case.proto, case.rows, methods="prune,distill", time_limit="1h", **OPTIONS).report
     assert report.trials[-1].recipe["cuts"]
     assert not distilled(report)
-    assert "no time left for distillation" in " ".join(report.notes)
+    assert "too little time left for distillation" in " ".join(report.notes)
 
 
 @pytest.mark.parametrize(

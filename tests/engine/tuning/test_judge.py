@@ -337,3 +337,20 @@ def test_rank_agreement_holds_a_constant_original_to_its_value(tmp_path):
     bench = Bench(tmp_path, np.full((300, 1), 4.0), options=("rank_agreement", "1%", None))
     assert bench.baseline().score == 1
     assert not bench.verdict(VALUES[:, :1]).within_budget
+
+
+def test_spearman_takes_a_model_that_gives_one_number_a_row(tmp_path):
+    labels = VALUES[:, 0] + VALUES[:, 1]
+    bench = Bench(tmp_path, VALUES[:, :1], labels, options=("spearman", "1%", None))
+    ranks = [x.argsort().argsort() for x in (VALUES[:, 0], labels)]
+    assert bench.baseline().score == pytest.approx(np.corrcoef(*ranks)[0, 1], abs=1e-9)
+    assert not bench.verdict(VALUES[:, 2:3]).within_budget
+    with pytest.raises(InputError, match="Expected pairs"):
+        Bench(tmp_path, VALUES[:, :4].reshape(300, 2, 2), labels, options=("spearman", "1%", None)).baseline()
+
+
+@pytest.mark.parametrize(("names", "warns"), [(["O", "B-PER", "I-PER"], True), (["NOUN", "VERB", "ADJ"], False)])
+def test_agreement_on_tokens_warns_that_it_hides_entities(tmp_path, names, warns):
+    bench = Bench(tmp_path, logits(LABELS.reshape(60, 5)), options=("agreement", "1%", None), class_names=names)
+    bench.baseline()
+    assert any("no entity" in warning for warning in bench.judge.warnings) == warns

@@ -37,7 +37,7 @@ def distil_deeper_cuts(bench: Workbench, tutor: Tutor, offered: CutOptions, dead
         deadline = time.monotonic() + max(DEFAULT_SECONDS, _SHARED * overhead)
     left = bench.remember("time to distil", float, lambda: deadline - time.monotonic(), bench.goal.seconds)
     if left < _SHORTEST * overhead:
-        return "There was no time left for distillation. A longer --time-limit may allow deeper cuts."
+        return "There was too little time left for distillation. A longer --time-limit may allow deeper cuts."
     aim = Aim(options, _RECOVERY * offered.aim.harm, _WIDEST_STEP)
     lessons = bench.samples.lessons()
     most = math.ceil(_MOST_PASSES * lessons.count / lessons.per_step)

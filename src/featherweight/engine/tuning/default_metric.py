@@ -19,11 +19,6 @@ from featherweight.engine.tuning.budget import DEFAULT_FLOORS, Budget
 
 def suited_to_data(budget: Budget, dataset: Dataset, class_names: Sequence[str] | None) -> Budget:
     labels = dataset.labels
-    if budget.metric == "spearman" and not dataset.has_pairs:
-        raise InputError(
-            "Expected pairs for spearman: an embedding model with a table of two texts and a score, "
-            "or arrays of the shape [pairs, 2, ...] with one label a pair. For single rows, use --metric cosine."
-        )
     if not budget.is_default or labels is None:
         return budget
     if dataset.has_pairs:
@@ -33,15 +28,20 @@ def suited_to_data(budget: Budget, dataset: Dataset, class_names: Sequence[str] 
     return budget
 
 
-def suited_to_outputs(budget: Budget, inputs: Arrays, outputs: Arrays, size: int) -> Budget:
+def suited_to_outputs(budget: Budget, inputs: Arrays, outputs: Arrays, size: int, *, has_pairs: bool) -> Budget:
     """From the original's first batch."""
+    name, output = next(iter(outputs.items()))
+    is_score = is_one_number_a_row(output, size)
+    if budget.metric == "spearman" and not (has_pairs or is_score):
+        raise InputError(
+            "Expected pairs for spearman, or a model that gives one number a row. Pairs are a table of two texts and a "
+            "score, or arrays of the shape [pairs, 2, ...] with one label a pair. For single rows, use --metric cosine."
+        )
     if budget.is_default and embeds_text(inputs, outputs):
         floor = DEFAULT_FLOORS["cosine"] if budget.metric == "sqnr" else budget.min_score
         return replace(budget, metric="cosine", min_score=floor, guessed=False, is_default=False)
     if not budget.guessed or budget.metric != "agreement" or _classifies(inputs, outputs, size):
         return budget
-    name, output = next(iter(outputs.items()))
-    is_score = is_one_number_a_row(output, size)
     if is_score and MASK in inputs:  # a reranker
         return replace(budget, metric="rank_agreement", guessed=False, is_default=False)
     raise InputError(

@@ -20,7 +20,7 @@ from featherweight.engine.data.metrics import Evidence, Scorer, find_metric
 from featherweight.engine.data.metrics.classification import F1, Agreement, TopK
 from featherweight.engine.data.metrics.classifier import Classifier
 from featherweight.engine.data.metrics.custom import call_function
-from featherweight.engine.data.metrics.entities import EntityF1
+from featherweight.engine.data.metrics.entities import EntityF1, names_entities
 from featherweight.engine.data.metrics.fidelity import Mse
 from featherweight.engine.data.output_spool import OutputSpool
 from featherweight.engine.tuning.answers import Answered, Answerer, Sides, batches_of_sides
@@ -114,8 +114,13 @@ class PairedJudge:
         self.warnings = list(changes.doubts())
         if self._metric.name == "spearman" and score < _WEAK_CORRELATION:
             self.warnings.append(
-                f"The original's cosines correlate with the scores by only {score:.2f}, so the budget protects little. "
+                f"The original correlates with the scores by only {score:.2f}, so the budget protects little. "
                 "A higher score must mean a more similar pair."
+            )
+        if self._metric.name == "agreement" and names_entities(self._names):
+            self.warnings.append(
+                "Most tokens are no entity, so a far larger share of the entities may change than of the tokens. "
+                "With tagged data, the budget is on entities."
             )
         self._original = _Original(original, spool, score, scorer, comparer)
         return baseline
@@ -206,7 +211,8 @@ class PairedJudge:
         return Evidence(batches, min(self._batch, len(self._dataset)), self._dataset.labels, self._parts, self._names)
 
     def _fit_first(self, batch: Batch, outputs: Arrays) -> Scorer | None:
-        if (budget := suited_to_outputs(self.budget, batch.inputs, outputs, batch.size)) is not self.budget:
+        budget = suited_to_outputs(self.budget, batch.inputs, outputs, batch.size, has_pairs=self._dataset.has_pairs)
+        if budget is not self.budget:
             self.budget, self._metric = budget, find_metric(budget.metric)
         return self._fit(self._evidence([outputs]))
 

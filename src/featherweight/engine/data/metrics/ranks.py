@@ -1,4 +1,4 @@
-"""Spearman's correlation: of pairs' cosines with their scores, or of a model's scores with the original's."""
+"""Spearman's correlation: of a model's scores with the labels, or with the original's scores."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from featherweight.engine.data.metrics.scorer import Evidence, Scorer, counterpa
 
 
 class Spearman(Scorer):
-    """The first output is [pair, side, channel]. A row's statistics: its cosine and its label.
+    """The first output is [pair, side, channel], or one number a row. A row's statistics: its score and its label.
 
     Ranks depend on all the rows, so unlike other scorers this one takes the rows themselves, and not their sum.
     """
@@ -27,7 +27,10 @@ class Spearman(Scorer):
 
     def statistics(self, outputs: Arrays, reference: Arrays, labels: np.ndarray | None, size: int) -> np.ndarray:
         assert labels is not None
-        left, right = counterpart(outputs, reference, self._name).astype(np.float64).swapaxes(0, 1)
+        output = counterpart(outputs, reference, self._name).astype(np.float64)
+        if is_one_number_a_row(output, size):
+            return np.stack([output.ravel(), labels.ravel()], axis=1)
+        left, right = output.swapaxes(0, 1)
         with np.errstate(invalid="ignore", over="ignore"):
             cosines = ratio((left * right).sum(1), np.sqrt((left**2).sum(1) * (right**2).sum(1)))
         return np.stack([cosines, labels.ravel()], axis=1)
@@ -58,8 +61,7 @@ class RankAgreement(Spearman):
             )
 
     def statistics(self, outputs: Arrays, reference: Arrays, labels: np.ndarray | None, size: int) -> np.ndarray:
-        sides = counterpart(outputs, reference, self._name), reference[self._name]
-        return np.stack([side.ravel() for side in sides], axis=1).astype(np.float64)
+        return super().statistics(outputs, reference, reference[self._name], size)
 
     def resampled(self, lines: np.ndarray, counts: np.ndarray) -> np.ndarray:
         # Rows that all tie have no order to keep, and a score of 0 would let any model pass.
