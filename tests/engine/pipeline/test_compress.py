@@ -170,3 +170,12 @@ def test_a_huge_model_gets_the_slow_methods_only_if_the_budget_needs_them(monkey
     case = graphs.mlp()
     trials = featherweight.compress(case.proto, case.rows, goal="size", min_score=floor).report.trials
     assert any("error-compensating" in trial.description for trial in trials) == refined
+
+
+@pytest.mark.parametrize("progress", [True, False, None])
+def test_the_call_shows_its_progress_on_request_and_its_result_prints_as_a_summary(progress, capsys):
+    result = compress(graphs.mlp(), progress=progress)
+    printed = capsys.readouterr()
+    assert (printed.out, "Holding out" in printed.err, bool(printed.err)) == ("", bool(progress), bool(progress))
+    assert "within budget" in str(result)
+    assert f"{result.report.result.score:.1f} dB" in str(result)

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from rich.console import Console
+
 from featherweight.engine.backends.huggingface.language.opening import open_causal
 from featherweight.engine.backends.mxnet import is_mxnet_model
 from featherweight.engine.backends.openvino.model import check_recipe
@@ -36,6 +38,7 @@ from featherweight.engine.pipeline.source import Source, export_live, open_sourc
 from featherweight.engine.pipeline.torch_source import open_live
 from featherweight.engine.pipeline.workers import Workers
 from featherweight.engine.report.formatting import counted
+from featherweight.engine.report.live import LiveProgress
 from featherweight.engine.tuning.budget import parse_budget
 from featherweight.engine.tuning.space import Space
 
@@ -80,7 +83,7 @@ def compress(
     workers: int | None = None,
     scheduler: str | None = None,
     out: FilePath | None = None,
-    progress: Progress | None = None,
+    progress: Progress | bool | None = None,
     **data_options: Unpack[ReadingOptions],
 ) -> Result:
     """The fastest (or smallest) model within the budget, or the original if there is none.
@@ -90,9 +93,10 @@ def compress(
     An MXNet model is converted to ONNX, and `save` also writes it as an int8 checkpoint.
     A causal language model takes text, and `save` also writes its tokenizer and a Hugging Face folder.
     `workers` starts a Dask cluster on this machine, and `scheduler` is the address of a running one.
+    `progress=True` shows the work on standard error, and printing the result gives the command's summary.
     Bad input raises `InputError`. A missed `min_speedup` or `max_size` is listed in `result.report.missed`.
     """
-    started, progress, scratch = time.monotonic(), progress or Progress(), Scratch()
+    started, progress, scratch = time.monotonic(), _shown(progress), Scratch()
     aim = options.parse_goal(goal, min_speedup, max_size, time_limit)
     space, cpu = options.parse_methods(methods, options.keep_float_rules(keep_float)), resolve_target(target)
     options.positive(threads, "--threads")
@@ -158,6 +162,10 @@ def compress(
             opened = export_live(live, (rows, held_out), scratch.path, progress)
         assert isinstance(opened, Source)
         return run_job(job_for(opened))
+
+
+def _shown(progress: Progress | bool | None) -> Progress:
+    return LiveProgress(Console(stderr=True)) if progress is True else progress or Progress()
 
 
 def _open_mxnet(model: object, data: object) -> MXNetSource | None:

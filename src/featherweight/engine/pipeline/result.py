@@ -32,6 +32,7 @@ from featherweight.engine.pipeline.output_folder import (
 from featherweight.engine.report.json_report import to_json
 from featherweight.engine.report.page import to_html
 from featherweight.engine.report.schema import Report, frontier_file
+from featherweight.engine.report.terminal import summary_text
 from featherweight.engine.tuning.history import history_text
 from featherweight.engine.tuning.kept import COPIES
 from featherweight.engine.tuning.trial import Trial
@@ -63,6 +64,10 @@ class Result:
         artifact, plan = (best.artifact, best.plan) if best else (bench.original, planner.plan(Recipe()))
         others = {x.trial: (x.artifact, x.plan) for x in bench.frontier if x.trial and x is not best}
         return cls(artifact, plan, planner.store, others, bench.history.trials, scratch)
+
+    def __str__(self) -> str:
+        """The summary that the command prints."""
+        return summary_text(self.report)
 
     @cached_property
     def model(self) -> onnx.ModelProto:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
@@ -34,6 +35,12 @@ def print_summary(report: Report, console: Console, folder: Path | None) -> None
         for line in language.files(report, folder):
             console.print(literal(console, line), soft_wrap=True)
         console.print(literal(console, f"Report: {folder / 'report.html'}"), soft_wrap=True)
+
+
+def summary_text(report: Report) -> str:
+    text = io.StringIO()
+    print_summary(report, Console(file=text, color_system=None, force_jupyter=False), None)
+    return "\n".join(line.rstrip() for line in text.getvalue().strip("\n").splitlines())
 
 
 def _figures(report: Report, console: Console) -> Table:
