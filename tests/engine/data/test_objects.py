@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -139,6 +140,13 @@ def test_images(opened):
 def test_refusals(opened, source, model, message):
     with pytest.raises(InputError, match=message):
         opened(source, model)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_frame_of_either_library_is_a_table(opened, library):
+    frame = import_module(library).DataFrame({"age": [1.5, 2.5], "rooms": [3, 4], "floor": [0, 7], "label": [1, 0]})
+    batch = next(opened(frame).batches(2))
+    assert (batch.inputs["x"].tolist(), batch.labels.tolist()) == ([[1.5, 3, 0], [2.5, 4, 7]], [1, 0])
 
 
 def test_a_frame_beside_its_labels_may_have_truth_values(opened):

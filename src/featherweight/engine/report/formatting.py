@@ -116,7 +116,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def _plain_score(metric: str, value: float) -> str:
-    if metric == "cosine":
+    if metric in ("cosine", "rank_agreement"):
         return f"{value:.5f}"
     return f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.4g}"
 

@@ -24,8 +24,8 @@ _SOURCE = "the data"
 
 def open_object(data: Any, request: Request) -> Rows:
     data = with_plain_items(data, request.signature)
-    if hasattr(data, "columns") and hasattr(data, "to_dict"):  # iterating a data frame would give its column names
-        records = data.to_dict("records")
+    if hasattr(data, "to_dict") and hasattr(data, "columns"):  # iterating a data frame would give its column names
+        records = data.to_dicts() if hasattr(type(data), "to_dicts") else data.to_dict("records")  # polars, or pandas
         has_arrays = records and not request.takes_text and any(getattr(x, "ndim", 0) for x in records[0].values())
         if not (has_arrays or (records and _has_words(records[0], request))):
             return open_table(Table.from_records(_SOURCE, records, range(1, len(data) + 1)), request)
