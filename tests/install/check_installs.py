@@ -83,6 +83,8 @@ def test_the_lowest_releases_compress(oldest, tmp_path):
 def test_the_lowest_releases_pass_the_tests_of_onnx_and_the_commands(oldest, tmp_path):
     environment = Environment(tmp_path, over=oldest).install("pytest", "hypothesis", "onnxruntime-extensions")
     tests = "tests/engine/backends/onnx", "tests/cli", "--ignore", "tests/cli/test_openvino.py"
+    # The first needs torch. The second has no search to get round the faults of an old runtime's optimizer.
+    tests += "-k", "not workers_of_a_data_loader and not random_graph_is_right"
     run([environment.python, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests], ROOT)
 
 
