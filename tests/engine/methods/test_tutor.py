@@ -69,6 +69,20 @@ def test_weights_that_got_worse_are_not_kept(lab, monkeypatch):
     assert lab.planner.stage(recipe) is lab.planner.stage(replace(recipe, distilled=0))
 
 
+@pytest.mark.parametrize(
+    ("after", "is_dropped"),
+    [
+        ([0.5, 0.5, 0.5, 0.5, 0], False),
+        ([0.9, 0.9, 0.9, 3.0, 0], False),  # one flipped answer
+        ([1.1, 1.1, 1.1, 1.2, 0], True),
+        ([0.9, 0.9, 0.9, 100, 0], True),
+        ([0.5, 0.5, 0.5, math.nan, 0], True),
+    ],
+)
+def test_a_rise_that_may_be_chance_does_not_cost_the_training(after, is_dropped):
+    assert school._is_clearly_worse(np.array([1, 1, 1, 1, math.nan]), np.array(after)) == is_dropped
+
+
 def test_a_deadline_ends_the_training_and_its_result_is_not_trained_again(lab, monkeypatch):
     lab, ticks = tutored(lab, graphs.mlp(rows=640)), count()
     monkeypatch.setattr(tutor, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(ticks))}))

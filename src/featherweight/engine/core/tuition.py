@@ -41,5 +41,5 @@ class School(Protocol):
     def teach(self, student: Format, roundings: Roundings, shares: Iterable[float]) -> Arrays:
         """Takes a step for each of `shares`, which say how much of the training is over.
 
-        Returns the arrays of the rewrite `refit`: none if training did not bring the student closer on held-out rows.
+        Returns the arrays of the rewrite `refit`: none if training left the student clearly worse on held-out rows.
         """

@@ -61,7 +61,7 @@ class Tutor:
     def hurried(self, recipe: Recipe, deadline: float, build: Callable[[Recipe], object]) -> Recipe:
         """Has `build` ask for the recipe's training, and ends that by the deadline, on the clock of `time.monotonic`.
 
-        Returns the recipe with the steps that were taken, or with none if they did not help.
+        Returns the recipe with the steps that were taken, or with none if they did harm.
         """
         self._deadline, self._steps = deadline, 0
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shutil
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -53,7 +53,7 @@ class TorchSchool:
         with torch.inference_mode(False), torch.enable_grad():
             network = self._network(student, _ALIKE_DB)
             reshaped = self._reshaped(network)
-            before = self._examine(network, reshaped)
+            before = _means(first_exam := self._examine(network, reshaped))
             if not _TINY < self._noise(before) < math.inf:
                 return {}
             self._choose_precision(self._noise(before))
@@ -61,8 +61,8 @@ class TorchSchool:
                 self._train(network, reshaped, before, roundings, shares)
             except RuntimeError as error:  # as when memory runs out, which must not cost the search its result
                 raise NotTrainable(f"training failed in torch ({error})") from error
-            after, weights = self._examine(network, reshaped), self._weights(before, states=0)
-        if not _total(after, weights) < _total(before, weights):
+            exams, weights = (first_exam, self._examine(network, reshaped)), self._weights(before, states=0)
+        if _is_clearly_worse(*(np.array([_total(batch, weights) for batch in exam]) for exam in exams)):
             return {}
         return {key: x for product in network.products.values() for key, x in product.arrays().items()}
 
@@ -150,15 +150,15 @@ class TorchSchool:
             found = network.run(self._held_out[-1], self._syllabus.names)
         return self._syllabus.reshaped(found, self._cache.get(self._exam[-1]))
 
-    def _examine(self, network: Network, reshaped: set[str], *, is_coarse: bool = False) -> dict[str, float]:
-        """Its mean distances from the exact teacher on the held-out batches."""
-        found = defaultdict(list)
+    def _examine(self, network: Network, reshaped: set[str], *, is_coarse: bool = False) -> list[dict[str, float]]:
+        """Its distances from the exact teacher on each held-out batch."""
+        found = []
         for batch, key in zip(self._held_out, self._exam, strict=True):
             with torch.no_grad(), self._precision(is_coarse):
                 tensors = network.run(batch, self._syllabus.names)
-            for name, distance in self._syllabus.distances(tensors, self._cache.get(key), reshaped).items():
-                found[name].append(distance.item())
-        return {name: float(np.nanmean(values)) for name, values in found.items()}
+            distances = self._syllabus.distances(tensors, self._cache.get(key), reshaped)
+            found.append({name: distance.item() for name, distance in distances.items()})
+        return found
 
     def _noise(self, distances: Mapping[str, float]) -> float:
         return float(np.mean([distances.get(name, 0) for name in self._syllabus.outputs]))
@@ -175,7 +175,7 @@ class TorchSchool:
         if self._is_coarse is None:
             on_cpu = self._device.type == "cpu"
             is_quick = "_bf16" in processor()[1] if on_cpu else torch.cuda.is_bf16_supported(False)
-            coarse = self._noise(self._examine(self._teacher, set(), is_coarse=True)) if is_quick else math.inf
+            coarse = self._noise(_means(self._examine(self._teacher, set(), is_coarse=True))) if is_quick else math.inf
             self._is_coarse = coarse < _COARSE_NOISE * noise
             for product in self._teacher.products.values() if self._is_coarse else ():
                 product.narrow(torch.bfloat16)
@@ -188,6 +188,24 @@ def _clip_to_usual(parameters: Sequence[torch.Tensor], norm: torch.Tensor, norms
     """To the median of recent steps. A row whose answer flips can give a gradient ten times the usual one."""
     norms.append(float(norm))
     torch.nn.utils.clip_grads_with_norm_(parameters, float(np.median(norms)), norm)
+
+
+def _means(exam: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for batch in exam for name in batch)
+    return {name: float(np.nanmean([batch[name] for batch in exam if name in batch])) for name in names}
+
+
+def _is_clearly_worse(before: np.ndarray, after: np.ndarray) -> bool:
+    """By two standard errors over the batches, or twice as far.
+
+    A smaller rise says nothing of other rows: a few flipped answers make most of the distance, and the cuts were
+    chosen to do well on these very rows.
+    """
+    before, after = (x[np.isfinite(before)] for x in (before, after))
+    if not len(after) or not np.isfinite(after).all():
+        return True
+    error = (after - before).std() / math.sqrt(max(len(after) - 1, 1))
+    return bool((after - before).mean() >= min(2 * error, before.mean()))
 
 
 def _total(distances: Mapping[str, Any], weights: Mapping[str, float]) -> Any:
