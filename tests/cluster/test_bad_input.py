@@ -42,6 +42,13 @@ def test_bad_options(options, words):
     assert words in refusal(**options)
 
 
+def test_a_client_that_fails_is_not_left_to_the_garbage_collector():
+    before = set(threading.enumerate())
+    with pytest.raises(InputError) as error:  # its traceback keeps the client alive
+        connection._connect("127.0.0.1")
+    assert error.traceback and not [x for x in threading.enumerate() if x not in before and x.name == "IO loop"]
+
+
 def test_without_dask_the_command_that_adds_it_is_given(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "--workers needs distributed" in (message := refusal(workers=2)) and "pip install" in message

@@ -61,9 +61,19 @@ def _local_cluster(workers: int) -> Iterator[str]:
             yield cluster.scheduler_address
 
 
+class _Client(distributed.Client):
+    def start(self, **options: object) -> None:
+        """One that fails is closed at once. The garbage collector might close it under a lock that closing needs."""
+        try:
+            super().start(**options)
+        except BaseException:
+            self.close()
+            raise
+
+
 def _connect(address: str) -> distributed.Client:
     try:
-        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return _Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, MemoryError) as error:  # Dask reads another kind of server's first bytes as a length
         raise InputError(
             f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, and give the address it prints."
