@@ -1,5 +1,7 @@
 """Choices that only a timing can make, under a clock that reads the files."""
 
+from itertools import count
+
 import numpy as np
 import onnx
 import pytest
@@ -37,6 +39,23 @@ def test_a_brief_model_gets_one_scale_for_each_matrix_if_that_is_faster(latency,
     result = featherweight.compress(case.proto, case.rows, min_score=20)
     assert "MatMulInteger" in kinds(result.model)
     assert has_single_scales(result.model) == is_taken
+
+
+@pytest.mark.parametrize("drift", [0.9, 1.1])
+def test_a_machine_that_drifts_does_not_decide_between_plain_int8_and_its_methods(drift, monkeypatch):
+    races = count()
+
+    def race(bench, first, *others, **_):
+        speedup = 3 * drift ** next(races) if first is bench.original else 1
+        return [Timing(speedup, speedup, 1), *(Timing(1, 1, speedup) for _ in others)]
+
+    monkeypatch.setattr(Workbench, "race", race)
+    monkeypatch.setattr(Workbench, "kernels", lambda *_: [])
+    case = graphs.mlp(rows=256)
+    report = featherweight.compress(case.proto, case.rows, min_score=20).report
+    plain, refined = (trial for trial in report.trials if trial.outcome == "within_budget")
+    assert plain.speedup == refined.speedup and plain.probe_db < refined.probe_db
+    assert report.chosen_trial == refined.number
 
 
 def test_a_rewrite_that_gains_only_among_quantizers_is_kept(monkeypatch):

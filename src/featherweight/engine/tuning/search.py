@@ -123,7 +123,7 @@ class Search:
         else:
             refined = choose_methods(bench, self._space, current)
         if refined is not current:
-            refined.description = "int8 with the methods kept"
+            refined.description, refined.is_variant = "int8 with the methods kept", True
         if policy:
             POLICIES[policy](Attempts(bench, self._space, refined.recipe))
             return
