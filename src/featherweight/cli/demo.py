@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 REVIEWS = resources.files("featherweight.cli") / "demo_reviews.txt"
-_MINUTES = 5
+_MINUTES = 4
 
 
 def demo(out: shell.Out = Path("featherweight-demo"), json: shell.Json = False) -> None:
