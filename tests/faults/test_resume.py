@@ -178,7 +178,7 @@ def test_the_files_of_a_release_without_checkpoints_are_replaced(tmp_path):
         (tmp_path / name).write_text("old")
     (tmp_path / ".partialab12_xyz").mkdir()
     compress(case := graphs.mlp(), tmp_path, progress=(watcher := Watcher()))
-    assert any("Nothing was saved" in note for note in watcher.notes)
+    assert "Holding out" in watcher.notes[0] and "Nothing was saved" in watcher.notes[1]
     assert case.sqnr_of(tmp_path / "model.onnx") > 25
     assert sorted(x.name for x in tmp_path.glob(".*")) == [".featherweight", ".mine.partial"]
     assert not (tmp_path / "model.onnx.data").exists()
@@ -211,7 +211,7 @@ def test_the_time_limit_is_for_all_runs_together_and_a_longer_one_goes_on(tmp_pa
     assert "time limit" in compress(case, tmp_path, time_limit="30m").report.stopped
     assert lines(tmp_path) == seen
     compress(case, tmp_path, time_limit="30m", progress=(watcher := Watcher()))
-    assert any("is finished" in note for note in watcher.notes)
+    assert "is finished" in watcher.notes[-1]
     report = compress(case, tmp_path, time_limit="2h").report
     assert report.stopped is None and lines(tmp_path)[:2] == seen != lines(tmp_path)
 

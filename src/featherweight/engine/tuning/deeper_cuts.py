@@ -50,7 +50,7 @@ def distil_deeper_cuts(bench: Workbench, tutor: Tutor, offered: CutOptions, dead
         distil = partial(tutor.hurried, replace(recipe, distilled=most), until, bench.planner.stage)
         recipe = bench.remember("distilled", Recipe, distil, recipe)
         if not recipe.distilled:
-            return "Distillation did not bring a cut model closer to the original. More rows or more time may help."
+            return "A distillation was dropped, since it did not help the cut model. More rows or more time may help."
         candidate = bench.build(recipe, f"cuts that save {chosen.saving:.0%}, distilled for {recipe.distilled:,} steps")
         candidate.started = started
         bench.verify(candidate)

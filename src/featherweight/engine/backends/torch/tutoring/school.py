@@ -53,7 +53,8 @@ class TorchSchool:
         with torch.inference_mode(False), torch.enable_grad():
             network = self._network(student, _ALIKE_DB)
             reshaped = self._reshaped(network)
-            before = _means(first_exam := self._examine(network, reshaped))
+            first_exam = self._examine(network, reshaped)
+            before = _means(first_exam)
             if not _TINY < self._noise(before) < math.inf:
                 return {}
             self._choose_precision(self._noise(before))
@@ -61,8 +62,9 @@ class TorchSchool:
                 self._train(network, reshaped, before, roundings, shares)
             except RuntimeError as error:  # as when memory runs out, which must not cost the search its result
                 raise NotTrainable(f"training failed in torch ({error})") from error
-            exams, weights = (first_exam, self._examine(network, reshaped)), self._weights(before, states=0)
-        if _is_clearly_worse(*(np.array([_total(batch, weights) for batch in exam]) for exam in exams)):
+            last_exam = self._examine(network, reshaped)
+        weights = self._weights(before, states=0)
+        if _is_clearly_worse(_totals(first_exam, weights), _totals(last_exam, weights)):
             return {}
         return {key: x for product in network.products.values() for key, x in product.arrays().items()}
 
@@ -206,6 +208,10 @@ def _is_clearly_worse(before: np.ndarray, after: np.ndarray) -> bool:
         return True
     error = (after - before).std() / math.sqrt(max(len(after) - 1, 1))
     return bool((after - before).mean() >= min(2 * error, before.mean()))
+
+
+def _totals(exam: Sequence[Mapping[str, float]], weights: Mapping[str, float]) -> np.ndarray:
+    return np.array([_total(batch, weights) for batch in exam])
 
 
 def _total(distances: Mapping[str, Any], weights: Mapping[str, float]) -> Any:
