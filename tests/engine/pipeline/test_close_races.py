@@ -12,13 +12,17 @@ from featherweight.engine.tuning.workbench import Workbench
 from tests import graphs
 
 
+def use_race(monkeypatch, race):
+    monkeypatch.setattr(Workbench, "race", race)
+    monkeypatch.setattr(Workbench, "kernels", lambda *_: [])
+
+
 def use_clock(monkeypatch, milliseconds):
     def race(bench, *artifacts, **_):
         times = [milliseconds(onnx.load(x.path, load_external_data=False)) for x in artifacts]
         return [Timing(time, time, times[0] / time) for time in times]
 
-    monkeypatch.setattr(Workbench, "race", race)
-    monkeypatch.setattr(Workbench, "kernels", lambda *_: [])
+    use_race(monkeypatch, race)
 
 
 def kinds(model):
@@ -49,8 +53,7 @@ def test_a_machine_that_drifts_does_not_decide_between_plain_int8_and_its_method
         speedup = 3 * drift ** next(races) if first is bench.original else 1
         return [Timing(speedup, speedup, 1), *(Timing(1, 1, speedup) for _ in others)]
 
-    monkeypatch.setattr(Workbench, "race", race)
-    monkeypatch.setattr(Workbench, "kernels", lambda *_: [])
+    use_race(monkeypatch, race)
     case = graphs.mlp(rows=256)
     report = featherweight.compress(case.proto, case.rows, min_score=20).report
     plain, refined = (trial for trial in report.trials if trial.outcome == "within_budget")
