@@ -5,6 +5,7 @@ import json
 import pytest
 
 import featherweight
+from featherweight.engine.tuning import choose_cuts
 from tests import graphs
 from tests.graphs import changed, redundant_encoder, twice
 
@@ -63,3 +64,18 @@ def test_the_frontiers_other_points_are_saved_as_they_were_scored(tmp_path):
 
     featherweight.compress(case.proto, case.rows, **options)
     assert not list((tmp_path / "frontier").iterdir())
+
+
+@pytest.mark.parametrize("has_time", [True, False])
+def test_a_lone_cut_that_passes_gets_a_milder_one_beside_it_if_there_is_time(has_time, monkeypatch):
+    monkeypatch.setattr(choose_cuts, "_MOST_CANDIDATES", 1)
+    if not has_time:
+        monkeypatch.setattr(choose_cuts, "_TIME_TO_SPARE", 1e9)
+    case, options = graphs.mlp(rows=600), {"goal": "size", "min_score": 8, "time_limit": 600}
+    report = featherweight.compress(case.proto, case.rows, eval_data=case.rows, methods="prune", **options).report
+    chosen, *milder = (trial for trial in report.trials if "cuts" in trial.recipe)
+    assert report.chosen_trial == chosen.number
+    assert len(milder) == has_time
+    for trial in milder:
+        assert trial.number in report.frontier
+        assert trial.score == pytest.approx(chosen.score + 3, abs=1)  # half the noise

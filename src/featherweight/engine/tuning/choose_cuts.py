@@ -25,6 +25,8 @@ _WIDEST_STEP = 8.0
 _MOST_FACTORED = 8
 # To cut one bundle is to repair all those after it, which is not worth doing for less.
 _WORTH_A_REPAIR = 0.01
+# A milder cut aims at this share of the harm, and needs this many times the time, of the one that passed.
+_MILDER, _TIME_TO_SPARE = 0.5, 1.5
 
 
 @dataclass(frozen=True)
@@ -62,15 +64,31 @@ def try_cuts(bench: Workbench, offered: CutOptions) -> Iterator[Candidate]:
     for _ in range(_MOST_CANDIDATES):
         if not offered.aim.options:
             return
-        chosen, started = offered.aim.next(), time.monotonic()
-        candidate = bench.build(offered.recipe(chosen), f"cuts that save {chosen.saving:.0%}")
-        bench.verify(candidate)
-        candidate = bench.scored_as(candidate.recipe) or candidate  # as in a resumed run
+        candidate = _try(bench, offered, chosen := offered.aim.next())
         offered.aim.follow(chosen, bench.baseline, candidate.verdict)
-        seconds = bench.remember("seconds", float, partial(float, time.monotonic() - started), candidate.recipe)
-        offered.tried.append(Tried(chosen, candidate.passed, seconds))
-        bench.discard_all_but()
         yield candidate
+
+
+def try_milder_cut(bench: Workbench, offered: CutOptions, deadline: float) -> None:
+    """A lone cut that passes is near the limit, so a user who wants a margin would have to give up all its gain."""
+    passed = [x for x in offered.tried if x.passed]
+    if not passed or sum(x.passed and bool(x.recipe.cuts) for x in bench.scored) > 1:
+        return
+    lone = passed[0]
+    milder = [x for x in offered.allocations if is_deeper(lone.allocation, than=x)]
+    if milder and deadline - time.monotonic() > _TIME_TO_SPARE * lone.seconds:
+        _try(bench, offered, Aim(milder, _MILDER * lone.allocation.harm, _WIDEST_STEP).next())
+
+
+def _try(bench: Workbench, offered: CutOptions, chosen: Allocation) -> Candidate:
+    started = time.monotonic()
+    candidate = bench.build(offered.recipe(chosen), f"cuts that save {chosen.saving:.0%}")
+    bench.verify(candidate)
+    candidate = bench.scored_as(candidate.recipe) or candidate  # as in a resumed run
+    seconds = bench.remember("seconds", float, partial(float, time.monotonic() - started), candidate.recipe)
+    offered.tried.append(Tried(chosen, candidate.passed, seconds))
+    bench.discard_all_but()
+    return candidate
 
 
 def _harms(bench: Workbench, space: Space, recipe: Recipe) -> dict[str, dict[int, float]]:

@@ -10,7 +10,7 @@ from featherweight.engine.core.extras import how_to_add
 from featherweight.engine.core.graph import INTEGER_MODES, Graph, Mode
 from featherweight.engine.core.recipe import Recipe
 from featherweight.engine.core.tuition import NotTrainable
-from featherweight.engine.tuning.choose_cuts import CutOptions, offer_cuts, try_cuts
+from featherweight.engine.tuning.choose_cuts import CutOptions, offer_cuts, try_cuts, try_milder_cut
 from featherweight.engine.tuning.choose_methods import choose_methods
 from featherweight.engine.tuning.choose_resolution import try_resolutions
 from featherweight.engine.tuning.choose_rewrites import choose_rewrites
@@ -80,6 +80,7 @@ class Search:
                 self.warnings.append(warning)
             if not (bench.best and bench.best.recipe.distilled):
                 list(trials)
+            try_milder_cut(bench, offered, self._deadline)
         except RuntimeFailure as error:
             self.warnings.append(f"Cuts were given up, since the model does not run with them. {error}")
 
