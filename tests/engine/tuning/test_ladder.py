@@ -1,6 +1,6 @@
 import pytest
 
-from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
+from featherweight.engine.tuning.ladder import Rung, build_ladder, climb, safest_for_free
 
 
 def test_layers_step_back_by_harm_per_cost_and_not_by_harm():
@@ -25,14 +25,14 @@ def test_climbing_ends_near_the_cheapest_passing_rung_in_few_trials(needed):
         tried.append(rungs.index(rung))
         return tried[-1] >= needed
 
-    climb(rungs, passes)
-    assert min(index for index in tried if index >= needed) - needed <= 6
+    found = climb(rungs, passes)
+    assert found == min(index for index in tried if index >= needed) <= needed + 6
     assert len(tried) == len(set(tried)) <= 12
 
 
 def test_climbing_gives_up_after_the_last_rung():
     rungs, tried = [Rung({}, 4 - index, index) for index in range(5)], []
-    climb(rungs, tried.append)
+    assert climb(rungs, tried.append) is None
     assert tried[-1] is rungs[-1]
 
 
@@ -42,3 +42,9 @@ def test_a_wide_miss_takes_every_outlier_at_once_and_no_ordinary_layer(excess, e
     rungs, tried = build_ladder(harms, {name: {"static": 0, "float": 1 / 40} for name in harms}), []
     climb(rungs, lambda rung: not tried.append(len(rung.modes)), refine=False, excess=excess)
     assert tried == [expected]
+
+
+@pytest.mark.parametrize(("index", "expected"), [(1, 3), (2, 4), (4, 4), (5, 5)])
+def test_a_free_margin_is_the_highest_rung_within_two_percent(index, expected):
+    rungs = [Rung({}, 6 - step, cost) for step, cost in enumerate([0, 0.1, 0.11, 0.119, 0.125, 0.2])]
+    assert safest_for_free(rungs, index) is rungs[expected]

@@ -14,6 +14,8 @@ _LEAST_COST = 1e-6
 _RESOLUTION = 0.03
 # A step is a bargain if its share of the harm that is left is this many times its share of the cost.
 _BARGAIN = 4
+# A rung that costs this much more still ties in a race, and the tie goes to the more exact model.
+_FREE = 0.02
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,15 @@ def build_ladder(harms: ByMode, costs: ByMode) -> list[Rung]:
     return rungs
 
 
-def climb(rungs: list[Rung], passes: Callable[[Rung], bool], *, refine: bool = True, excess: float = 1) -> None:
-    """Tries rungs until one passes and, to `refine`, the cheapest is known well enough.
+def climb(rungs: list[Rung], passes: Callable[[Rung], bool], *, refine: bool = True, excess: float = 1) -> int | None:
+    """Tries rungs until one passes and, to `refine`, the cheapest is known well enough. Returns its index.
 
     The first is known to fail: it lost `excess` times the score allowed.
     """
     failed, passed, shrink = 0, None, 2.0
     while passed is None:
         if failed == len(rungs) - 1:
-            return
+            return None
         enough = rungs[failed].harm / shrink
         index = next((i for i in range(failed + 1, len(rungs)) if rungs[i].harm <= enough), len(rungs) - 1)
         # A loss can fall as slowly as the root of the noise power. A wide miss so justifies more steps, if cheap ones.
@@ -79,6 +81,12 @@ def climb(rungs: list[Rung], passes: Callable[[Rung], bool], *, refine: bool = T
             passed = index
         else:
             failed = index
+    return passed
+
+
+def safest_for_free(rungs: list[Rung], index: int) -> Rung:
+    """The highest rung that costs next to nothing more than this one."""
+    return [rung for rung in rungs[index:] if rung.cost - rungs[index].cost <= _FREE][-1]
 
 
 def _is_bargain(rungs: list[Rung], index: int) -> bool:

@@ -16,7 +16,7 @@ from featherweight.engine.tuning.choose_resolution import try_resolutions
 from featherweight.engine.tuning.choose_rewrites import choose_rewrites
 from featherweight.engine.tuning.clock import Clock
 from featherweight.engine.tuning.deeper_cuts import distil_deeper_cuts, is_time_to_distil
-from featherweight.engine.tuning.ladder import Rung, build_ladder, climb
+from featherweight.engine.tuning.ladder import Rung, build_ladder, climb, safest_for_free
 from featherweight.engine.tuning.layer_times import layer_times
 from featherweight.engine.tuning.policies import POLICIES
 from featherweight.engine.tuning.policies.attempts import Attempts
@@ -229,7 +229,13 @@ class Search:
         rungs = build_ladder(harms, self._costs(failed, harms))[:-1]
         verdict = (bench.scored_as(failed.recipe) or failed).verdict
         excess = bench.baseline.share_spent(verdict.score) if verdict else 1
-        climb(rungs, passes, refine=not bench.goal.first_pass, excess=excess)
+        index = climb(rungs, passes, refine=not bench.goal.first_pass, excess=excess)
+        if index is None or bench.goal.first_pass:
+            return
+        cheapest = bench.scored_as(failed.recipe.with_modes(rungs[index].modes))
+        # The climb ends just inside the limit, where other rows may well fall outside it.
+        if cheapest and cheapest is bench.best and cheapest.verdict and cheapest.verdict.rows_needed:
+            attempts.step_back(safest_for_free(rungs, index).modes, is_variant=True)
 
     def _costs(self, candidate: Candidate, harms: Harms) -> dict[str, dict[Mode, float]]:
         """What each layer's modes add to the candidate's time and size, as shares of them."""

@@ -37,19 +37,21 @@ class Attempts:
         """The layer's mode in `start`, then the gentler ones."""
         return self.layers[name].modes_from(self.start.mode(name))
 
-    def step_back(self, modes: Mapping[str, Mode]) -> Candidate | None:
+    def step_back(self, modes: Mapping[str, Mode], *, is_variant: bool = False) -> Candidate | None:
         """None if that leaves nothing quantized, which is no result."""
         modes = {name: mode for name, mode in modes.items() if mode != self.start.mode(name)}
         self._repeats = self._repeats + 1 if frozenset(modes.items()) in self._asked else 0
         self._asked.add(frozenset(modes.items()))
         if all(modes.get(name) == "float" for name in self.layers):
             return None
-        return self.score(self.start.with_modes(modes), describe_steps(modes))
+        return self.score(self.start.with_modes(modes), describe_steps(modes), is_variant=is_variant)
 
-    def score(self, recipe: Recipe, description: str) -> Candidate:
+    def score(self, recipe: Recipe, description: str, *, is_variant: bool = False) -> Candidate:
         """A recipe that was scored before is not scored again."""
         if (candidate := self.bench.scored_as(recipe)) is None:
-            self.bench.verify(candidate := self.bench.build(recipe, description))
+            candidate = self.bench.build(recipe, description)
+            candidate.is_variant = is_variant
+            self.bench.verify(candidate)
             self.bench.discard_all_but()
         return candidate
 
